@@ -1,0 +1,62 @@
+# Shared by the other scripts. Whatever they fetch goes under target/tools, never into the system.
+# shellcheck shell=bash
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+tools=${CARGO_TARGET_DIR:-$PWD/target}/tools
+
+# Puts redis-server and redis-cli on PATH.
+need_redis() {
+    export PATH=$PATH:$tools/redis/bin
+    command -v redis-server >/dev/null && return
+    echo "No redis-server on PATH; fetching one into $tools/redis" >&2
+    local conda
+    if conda=$(command -v micromamba || command -v mamba || command -v conda); then
+        "$conda" create --yes --quiet --prefix "$tools/redis" --channel conda-forge redis-server >&2
+    elif command -v apt-get >/dev/null; then
+        unpack_debian_redis >&2
+    else
+        echo "Install Redis or micromamba with your package manager (brew install redis), then run this again." >&2
+        exit 1
+    fi
+}
+
+# Unpacks the distribution's Redis and the libraries that it lacks. This needs no root and starts no service.
+unpack_debian_redis() {
+    local root=$tools/redis program
+    local apt=(-qq -o "Dir::State::Lists=$root/lists" -o "Dir::Cache=$root/cache" -o Debug::NoLocking=1
+        -o "APT::Sandbox::User=$(id -un)")
+    mkdir -p "$root"/{lists/partial,cache/archives/partial,bin}
+    apt-get "${apt[@]}" update
+    apt-get "${apt[@]}" install --yes --download-only --reinstall --no-install-recommends redis-server redis-tools
+    find "$root/cache" -name '*.deb' -exec dpkg --extract {} "$root/files" \;
+    local libraries=("$root"/files/{usr/,}lib/*-linux-*)
+    for program in redis-cli redis-benchmark redis-server; do
+        printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
+            "$(IFS=:; echo "${libraries[*]}")" "$root/files/usr/bin/$program" >"$root/bin/$program"
+        chmod +x "$root/bin/$program"
+    done
+}
+
+# Puts a Python environment with requirements.txt on PATH.
+need_python() {
+    if ! cmp -s requirements.txt "$tools/python/requirements.txt"; then
+        python3 -m venv "$tools/python"
+        "$tools/python/bin/pip" install --quiet --disable-pip-version-check --requirement requirements.txt >&2
+        cp requirements.txt "$tools/python/"
+    fi
+    export PATH=$tools/python/bin:$PATH
+}
+
+need_node() {
+    cmp -s package-lock.json node_modules/.installed && return
+    npm ci --silent --no-audit --no-fund >&2
+    cp package-lock.json node_modules/.installed
+}
+
+# Builds keepwarm with a cargo profile, dev or release, and exports its path. BINARY names one to use instead.
+need_keepwarm() {
+    [[ ${BINARY:-} ]] && return
+    cargo build --locked --profile "$1"
+    export BINARY=${CARGO_TARGET_DIR:-$PWD/target}/${1/dev/debug}/keepwarm
+}

@@ -1,0 +1,115 @@
+//! `keepwarm check`: tries each command that the rules need, without changing a key.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail};
+
+use super::{Misconfigured, say};
+use crate::config::{Address, Config, Glob, Keep, Rule};
+use crate::net::{Batch, Dialer, Expiries, Failure, Link, Mode, acceptor, primary_of, resolve};
+use crate::policy::{Matcher, Scope};
+
+/// Finds what is wrong with a configuration without the server: files, certificates, unsafe addresses.
+pub async fn offline(config: &Config) -> Result<Dialer> {
+    Matcher::new(&config.rules)?;
+    acceptor(config)?;
+    let listen = match &config.listen {
+        Address::Tcp(address) => Some(resolve(address).await.with_context(|| format!("listen: {address}"))?),
+        Address::Unix(_) => None,
+    };
+    Dialer::new(config, listen).await
+}
+
+pub async fn run(config: &Config, is_offline: bool) -> Result<()> {
+    let dialer = offline(config).await.map_err(Misconfigured)?;
+    say(format!("ok    the configuration is valid; listen {}, upstream {}", config.listen, config.upstream))?;
+    for rule in &config.rules {
+        say(format!("      rule {}: {}", rule.name(), rule.summary()))?;
+    }
+    for variable in super::flags::unknown_variables() {
+        say(format!("note  {} is not a setting, and has no effect", variable.escape_debug()))?;
+    }
+    if is_offline {
+        return Ok(());
+    }
+    let scope = Scope { node: config.upstream.address.clone().into(), db: 0, login: None };
+    let mut link = match Link::open_as_self(&dialer, &scope).await {
+        Err(Failure::Login) if dialer.own_login()?.is_none() => {
+            return say("ok    the server answers, and wants a login\n\
+                 note  keepwarm will use each client's; to check a user's grants, put that login in --upstream");
+        }
+        link => link.with_context(|| config.upstream.to_string())?,
+    };
+    say(format!("ok    reached {} ({})", link.server, format!("{:?}", link.mode).to_lowercase()))?;
+    let problems = problems(config, &dialer, &scope, &mut link).await?;
+    for problem in &problems {
+        say(format!("FAIL  {problem}"))?;
+    }
+    if !problems.is_empty() {
+        bail!("the server refuses what keepwarm needs");
+    }
+    match link.mode {
+        Mode::Sentinel => {
+            say("note  a Sentinel holds no keys; to check the rules' grants, name its primary in --upstream")
+        }
+        _ => say("ok    every command that the rules need is allowed"),
+    }
+}
+
+async fn problems(config: &Config, dialer: &Dialer, scope: &Scope, link: &mut Link) -> Result<BTreeSet<String>> {
+    let mut problems = BTreeSet::new();
+    let discovery = match link.mode {
+        Mode::Cluster => link.ask("cluster|slots", &[]).await.err(),
+        Mode::Sentinel => link.ask("sentinel|masters", &[]).await.err(),
+        Mode::Standalone => None,
+    };
+    problems.extend(discovery.map(|failure| format!("finding nodes: {failure}")));
+    if link.mode == Mode::Sentinel {
+        return Ok(problems);
+    }
+    let node = match primary_of(link).await {
+        Ok(primary) => primary.map_or(scope.node.clone(), |primary| Address::Tcp(primary).into()),
+        Err(failure) => return Ok([format!("renewal: {failure}")].into()),
+    };
+    for rule in &config.rules {
+        let scope = Scope { node: node.clone(), db: rule.db.unwrap_or(0), login: None };
+        for pattern in &rule.patterns {
+            for failure in refusals(dialer, &scope, rule, pattern).await.unwrap_or_else(|failure| vec![failure]) {
+                let subject = if failure == Failure::NoKey { format!("rule {pattern}") } else { "renewal".to_owned() };
+                problems.insert(format!("{subject}: {failure}"));
+            }
+        }
+    }
+    if config.rules.iter().any(|rule| rule.local_cache.is_some()) {
+        // The cache runs under each client's login, so a refusal of keepwarm's own is no fault.
+        say("note  local_cache needs +client|tracking +get +pttl for each client's user")?;
+    }
+    Ok(problems)
+}
+
+/// Goes through a renewal of a key that the pattern matches, up to queueing the write. The
+/// connection then closes, which discards it.
+async fn refusals(dialer: &Dialer, scope: &Scope, rule: &Rule, pattern: &Glob) -> Result<Vec<Failure>, Failure> {
+    if rule.max_keep == Keep::Never {
+        return Ok(Vec::new());
+    }
+    let key = pattern.example();
+    let mut link = Link::open_as_self(dialer, scope).await?;
+    let mut refused = Vec::new();
+    refused
+        .extend((Expiries { link: &mut link, asking: false }).look(&[key]).await?.into_iter().filter_map(Result::err));
+    let mut batch = Batch::of("pttl", &[key]);
+    batch.add("watch", &[key]).add("multi", &[]).add("exec", &[]).add("multi", &[]);
+    let answers = link.call(&batch).await?;
+    let is_queueing = answers.last().is_some_and(Result::is_ok);
+    refused.extend(answers.into_iter().filter_map(Result::err));
+    // Outside a transaction the command would run, so there it gets a time that is no number.
+    refused.extend(link.ask("pexpireat", &[key, if is_queueing { b"1" } else { b"never" }]).await.err());
+    // The server checks rights before it redirects, and before it reads the time or misses MULTI.
+    refused.retain(|failure| match failure {
+        Failure::Moved { .. } => false,
+        Failure::Other("exec" | "pexpireat", code) => is_queueing || code != "ERR",
+        _ => true,
+    });
+    Ok(refused)
+}

@@ -1,0 +1,45 @@
+//! Time as a plain number, so that deciding code can be handed any moment in a test.
+
+use std::ops::{Add, Sub};
+use std::time::{Duration, Instant};
+
+/// Microseconds since the process started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(u64);
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, span: Duration) -> Self {
+        Self(self.0 + span.as_secs() * 1_000_000 + u64::from(span.subsec_micros()))
+    }
+}
+
+impl Sub for Moment {
+    type Output = Duration;
+
+    /// The time since `earlier`, or zero if it is not earlier.
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// The source of moments.
+#[derive(Clone, Copy)]
+pub struct Clock(Instant);
+
+impl Clock {
+    pub fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    #[inline]
+    pub fn now(self) -> Moment {
+        Moment::default() + self.0.elapsed()
+    }
+
+    pub fn instant(self, moment: Moment) -> Instant {
+        self.0 + Duration::from_micros(moment.0)
+    }
+}

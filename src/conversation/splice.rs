@@ -1,0 +1,61 @@
+//! A cursor over bytes that were read, which copies them only if something is cut or inserted.
+
+use bytes::BytesMut;
+
+pub struct Splice<'a> {
+    input: &'a [u8],
+    /// Input before this has been dealt with.
+    at: usize,
+    /// Input before this is in `edited`, or was cut.
+    copied: usize,
+    edited: &'a mut BytesMut,
+}
+
+impl<'a> Splice<'a> {
+    /// `scratch` receives the output if it differs from the input.
+    pub fn new(input: &'a [u8], scratch: &'a mut BytesMut) -> Self {
+        scratch.clear();
+        Self { input, at: 0, copied: 0, edited: scratch }
+    }
+
+    #[inline]
+    pub(super) fn rest(&self) -> &'a [u8] {
+        &self.input[self.at..]
+    }
+
+    #[inline]
+    pub(super) fn pass(&mut self, size: usize) {
+        self.at += size;
+    }
+
+    pub(super) fn pass_all(&mut self) {
+        self.at = self.input.len();
+    }
+
+    #[inline]
+    pub(super) fn cut(&mut self, size: usize) {
+        self.insert();
+        self.at += size;
+        self.copied = self.at;
+    }
+
+    /// The output so far, to append to.
+    #[inline]
+    pub(super) fn insert(&mut self) -> &mut BytesMut {
+        if self.copied < self.at {
+            self.edited.extend_from_slice(&self.input[self.copied..self.at]);
+            self.copied = self.at;
+        }
+        self.edited
+    }
+
+    /// What to send on, and how much input it used. The rest must be offered again, with what follows it.
+    #[inline]
+    pub fn finish(mut self) -> (&'a [u8], usize) {
+        if self.edited.is_empty() {
+            return (&self.input[self.copied..self.at], self.at);
+        }
+        self.insert();
+        (self.edited, self.at)
+    }
+}

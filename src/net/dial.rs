@@ -1,0 +1,130 @@
+//! Connects to a node. Its name is resolved, and keepwarm's own password read, every time.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use parking_lot::RwLock;
+use tokio::net::{TcpStream, UnixStream, lookup_host};
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::ServerName;
+
+use super::socket::{Stream, tcp_socket};
+use super::tls;
+use crate::config::{Address, Config, Credential, HostPort, Upstream, read_text};
+
+/// For each step: resolving, connecting to one address, the handshake. It outlasts two lost SYNs.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+const REMEDY: &str = "listen on loopback, require client certificates with listen_tls.client_ca_file, \
+                      or accept this with --allow-remote-clients";
+
+pub struct Dialer {
+    upstream: Upstream,
+    password_file: Option<PathBuf>,
+    server_name: Option<String>,
+    tls: RwLock<Option<TlsConnector>>,
+    /// keepwarm's own address, which a dial must not lead back to.
+    listen: Option<SocketAddr>,
+    /// Whether clients on other hosts can connect without proving who they are, and nobody allowed it.
+    is_exposed: bool,
+}
+
+impl Dialer {
+    /// Refuses a setup that would lend clients rights of keepwarm's.
+    pub async fn new(config: &Config, listen: Option<SocketAddr>) -> Result<Self> {
+        let is_remote = listen.is_some_and(|listen| !listen.ip().to_canonical().is_loopback());
+        let dialer = Self {
+            upstream: config.upstream.clone(),
+            password_file: config.upstream_password_file.clone(),
+            server_name: config.tls.upstream_name.clone(),
+            tls: RwLock::new(tls::connector(config)?),
+            listen,
+            is_exposed: is_remote && config.tls.listen_client_ca.is_none() && !config.allow_remote_clients,
+        };
+        ensure!(
+            !dialer.is_exposed || config.tls.upstream_identity.is_none(),
+            "listening beyond loopback would lend keepwarm's client certificate to any host; {REMEDY}"
+        );
+        match &config.upstream.address {
+            Address::Unix(_) => dialer.check_exposure(true)?,
+            // A name that does not resolve yet is checked when it is dialled.
+            Address::Tcp(address) => {
+                resolve(address).await.unwrap_or_default().iter().try_for_each(|to| dialer.check(to))?
+            }
+        }
+        dialer.own_login()?;
+        Ok(dialer)
+    }
+
+    pub(super) fn set_tls(&self, connector: Option<TlsConnector>) {
+        *self.tls.write() = connector;
+    }
+
+    /// The login for keepwarm's own commands, if it has one.
+    pub fn own_login(&self) -> Result<Option<Arc<Credential>>> {
+        let password = match &self.password_file {
+            Some(file) => {
+                let text = read_text(file).context("upstream_password_file")?;
+                let password = text.trim_end_matches(['\r', '\n']);
+                ensure!(!password.is_empty(), "upstream_password_file: {} is empty", file.display());
+                Some(password.into())
+            }
+            None => self.upstream.password.clone(),
+        };
+        Ok(password.map(|password| Arc::new(Credential { user: self.upstream.user.clone(), password })))
+    }
+
+    pub async fn connect(&self, node: &Address) -> Result<Stream> {
+        let address = match node {
+            Address::Unix(path) => return Ok(Box::pin(patiently(UnixStream::connect(path)).await?)),
+            Address::Tcp(address) => address,
+        };
+        let stream = self.connect_tcp(address).await?;
+        let Some(connector) = self.tls.read().clone() else { return Ok(Box::pin(stream)) };
+        let name = ServerName::try_from(self.server_name.as_ref().unwrap_or(&address.host).clone())?;
+        Ok(Box::pin(patiently(Box::pin(connector.connect(name, stream))).await.context("TLS")?))
+    }
+
+    async fn connect_tcp(&self, address: &HostPort) -> Result<TcpStream> {
+        let mut outcome = Err(anyhow!("the name has no address"));
+        for to in resolve(address).await? {
+            self.check(&to)?;
+            outcome = patiently(async { tcp_socket(to)?.connect(to).await }).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    fn check(&self, to: &SocketAddr) -> Result<()> {
+        let ip = to.ip().to_canonical();
+        let is_local = ip.is_loopback() || ip.is_unspecified();
+        if let Some(listen) = self.listen.filter(|listen| listen.port() == to.port())
+            && (listen.ip() == ip || (listen.ip().is_unspecified() && is_local))
+        {
+            bail!("upstream is keepwarm's own listen address");
+        }
+        self.check_exposure(is_local)
+    }
+
+    fn check_exposure(&self, is_local: bool) -> Result<()> {
+        ensure!(
+            !(self.is_exposed && is_local),
+            "listening beyond loopback for a local server would defeat its protected mode; {REMEDY}"
+        );
+        Ok(())
+    }
+}
+
+async fn resolve(address: &HostPort) -> Result<Vec<SocketAddr>> {
+    Ok(patiently(lookup_host((address.host.as_str(), address.port))).await?.collect())
+}
+
+async fn patiently<T>(step: impl Future<Output = std::io::Result<T>>) -> Result<T> {
+    Ok(timeout(PATIENCE, step).await.map_err(|_| anyhow!("timed out"))??)
+}

@@ -1,0 +1,155 @@
+//! One direction of a relay.
+//!
+//! Bytes are read into the thread's scratch space and written straight from it, so a connection has
+//! no buffer of its own. What the sink will not take is kept, and the source is not read until it
+//! is gone: a stalled peer costs one read's worth of memory.
+
+use std::cell::RefCell;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::io::ReadBuf;
+
+use super::socket::Stream;
+use crate::conversation::Splice;
+
+/// Takes a 64 KiB value with its framing in one read.
+const READ_SIZE: usize = 128 << 10;
+
+/// Scratch space for edited output that is kept between reads: enough for the largest local answer.
+const EDITED_KEPT: usize = 4 << 20;
+
+thread_local! {
+    static SCRATCH: RefCell<(Box<[u8]>, BytesMut)> = RefCell::new((vec![0; READ_SIZE].into(), BytesMut::new()));
+}
+
+/// What the conversation wants of one turn.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    pub may_read: bool,
+    /// It may have something to send even if nothing is read.
+    pub has_more: bool,
+}
+
+#[derive(Default)]
+pub struct Leg {
+    /// Read, but not yet usable: part of a line, or of a value that has to be seen whole.
+    carry: Vec<u8>,
+    /// The carry was left unexamined, and is worth offering again by itself.
+    has_backlog: bool,
+    unsent: Bytes,
+    is_flushed: bool,
+    /// The source closed or failed.
+    pub has_ended: bool,
+    /// The sink failed. What remains is discarded, so that the other direction can finish.
+    is_sunk: bool,
+    pub is_finished: bool,
+    /// Bytes sent since the owner last took this count.
+    pub sent: u64,
+}
+
+impl Leg {
+    pub fn is_empty(&self) -> bool {
+        self.carry.is_empty() && self.unsent.is_empty()
+    }
+
+    /// Sends `bytes` next, then goes on with the carry. Nothing else may be unsent.
+    pub fn queue(&mut self, bytes: Vec<u8>) {
+        self.sent += bytes.len() as u64;
+        (self.unsent, self.is_flushed, self.has_backlog) = (bytes.into(), false, true);
+    }
+
+    /// Reads once, shows the bytes to `follow`, and sends the result. `Pending` means that nothing moved.
+    #[inline]
+    pub fn poll_turn(
+        &mut self,
+        cx: &mut Context,
+        (source, sink): (&mut Stream, &mut Stream),
+        turn: Turn,
+        follow: impl FnOnce(&mut Splice, bool),
+    ) -> Poll<()> {
+        ready!(self.poll_flush(cx, sink));
+        let has_backlog = std::mem::take(&mut self.has_backlog);
+        let turn = Turn { may_read: turn.may_read && !has_backlog, has_more: turn.has_more || has_backlog };
+        if self.has_ended && !turn.has_more && self.carry.is_empty() {
+            return self.poll_finish(cx, sink);
+        }
+        SCRATCH.with_borrow_mut(|(buffer, edited)| {
+            let mut read = ReadBuf::new(buffer);
+            let polled =
+                if turn.may_read && !self.has_ended { source.as_mut().poll_read(cx, &mut read) } else { Poll::Pending };
+            self.has_ended |= polled.is_ready() && read.filled().is_empty();
+            if polled.is_pending() && !turn.has_more && !self.has_ended {
+                return Poll::Pending;
+            }
+            let mut carry = std::mem::take(&mut self.carry);
+            if !carry.is_empty() {
+                carry.extend_from_slice(read.filled());
+            }
+            let input = if carry.is_empty() { read.filled() } else { &carry };
+            let mut splice = Splice::new(input, edited);
+            follow(&mut splice, self.has_ended);
+            let (output, used) = splice.finish();
+            let has_moved = polled.is_ready() || has_backlog || used > 0 || !output.is_empty();
+            if !output.is_empty() {
+                self.send(cx, sink, output);
+            }
+            self.carry = if used == 0 && !carry.is_empty() { carry } else { input[used..].to_vec() };
+            if edited.capacity() > EDITED_KEPT {
+                *edited = BytesMut::new();
+            }
+            if has_moved { Poll::Ready(()) } else { Poll::Pending }
+        })
+    }
+
+    #[inline]
+    fn send(&mut self, cx: &mut Context, sink: &mut Stream, output: &[u8]) {
+        self.sent += output.len() as u64;
+        self.is_flushed = false;
+        let written = match self.poll_write(cx, sink, output) {
+            Poll::Ready(written) => written,
+            Poll::Pending => 0,
+        };
+        if written < output.len() {
+            self.unsent = Bytes::copy_from_slice(&output[written..]);
+        }
+    }
+
+    #[inline]
+    fn poll_write(&mut self, cx: &mut Context, sink: &mut Stream, bytes: &[u8]) -> Poll<usize> {
+        if !self.is_sunk {
+            match ready!(sink.as_mut().poll_write(cx, bytes)) {
+                Ok(written @ 1..) => return Poll::Ready(written),
+                _ => self.is_sunk = true,
+            }
+        }
+        Poll::Ready(bytes.len())
+    }
+
+    #[inline]
+    pub fn poll_flush(&mut self, cx: &mut Context, sink: &mut Stream) -> Poll<()> {
+        if self.is_flushed {
+            return Poll::Ready(());
+        }
+        while !self.unsent.is_empty() {
+            let written = ready!(self.poll_write(cx, sink, &self.unsent.clone()));
+            self.unsent.advance(written);
+        }
+        self.unsent = Bytes::new();
+        self.is_sunk = self.is_sunk || ready!(sink.as_mut().poll_flush(cx)).is_err();
+        self.is_flushed = true;
+        Poll::Ready(())
+    }
+
+    /// Passes on the end of the source, as a half-close.
+    fn poll_finish(&mut self, cx: &mut Context, sink: &mut Stream) -> Poll<()> {
+        if self.is_finished {
+            return Poll::Pending;
+        }
+        if !self.is_sunk {
+            self.is_sunk = ready!(sink.as_mut().poll_shutdown(cx)).is_err();
+        }
+        self.is_finished = true;
+        Poll::Ready(())
+    }
+}

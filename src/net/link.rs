@@ -1,0 +1,200 @@
+//! One of keepwarm's own connections to a node.
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::socket::Stream;
+use super::{Dialer, Failure};
+use crate::policy::Scope;
+use crate::resp::{Frame, Protocol, Stop, Value, encode, head};
+
+/// A node that takes longer is taken for dead, and dialled again.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The largest reply: a cluster's map of slots at its most scattered.
+const MAX_REPLY: usize = 16 << 20;
+
+/// Commands to be sent together.
+#[derive(Default)]
+pub struct Batch {
+    bytes: BytesMut,
+    names: Vec<&'static str>,
+}
+
+impl Batch {
+    /// `name` is as in an ACL: in lower case, with `|` before a subcommand.
+    pub fn add(&mut self, name: &'static str, args: &[&[u8]]) -> &mut Self {
+        let words: Vec<_> = name.split('|').map(str::as_bytes).chain(args.iter().copied()).collect();
+        encode(&mut self.bytes, &words);
+        self.names.push(name);
+        self
+    }
+
+    pub fn of(name: &'static str, args: &[&[u8]]) -> Self {
+        let mut batch = Self::default();
+        batch.add(name, args);
+        batch
+    }
+}
+
+/// The outcome of one command, on a connection that still works.
+pub type Answer = Result<Value, Failure>;
+
+/// What kind of server a node is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Standalone,
+    Cluster,
+    Sentinel,
+}
+
+pub struct Link {
+    stream: Stream,
+    inbox: BytesMut,
+    /// How far into the first reply in the inbox the scan has come.
+    scanned: Option<(Frame, usize)>,
+    pub mode: Mode,
+    pub is_replica: bool,
+    /// The server's name and version.
+    pub server: String,
+    pub(super) has_expire_time: bool,
+}
+
+impl Link {
+    /// Connects, logs in as the scope says, and selects its database.
+    pub async fn open(dialer: &Dialer, scope: &Scope, protocol: Protocol) -> Result<Self, Failure> {
+        let stream = dialer.connect(&scope.node).await.map_err(|error| Failure::Unreachable(format!("{error:#}")))?;
+        let (inbox, server) = (BytesMut::new(), "the server".to_owned());
+        let mut link = Self {
+            stream,
+            inbox,
+            scanned: None,
+            mode: Mode::Standalone,
+            is_replica: false,
+            server,
+            has_expire_time: true,
+        };
+        let mut batch = Batch::default();
+        if let Some(login) = &scope.login {
+            let args: Vec<_> = login.user.iter().chain([&login.password]).map(Vec::as_slice).collect();
+            batch.add("auth", &args);
+        }
+        if scope.db != 0 {
+            batch.add("select", &[scope.db.to_string().as_bytes()]);
+        }
+        batch.add("hello", &[if protocol == Protocol::Resp3 { b"3" } else { b"2" }, b"SETNAME", b"keepwarm"]);
+        let mut answers = link.call(&batch).await?;
+        let hello = answers.pop();
+        answers.into_iter().try_for_each(|answer| answer.map(drop))?;
+        match hello {
+            Some(Ok(hello)) => link.greeted(&hello),
+            // Gateways in front of managed servers may not know HELLO.
+            Some(Err(failure)) if protocol == Protocol::Resp3 || failure == Failure::Login => return Err(failure),
+            _ => {}
+        }
+        Ok(link)
+    }
+
+    /// Like [`Self::open`], but under keepwarm's own login if it has one.
+    pub async fn open_as_self(dialer: &Dialer, scope: &Scope) -> Result<Self, Failure> {
+        let own = dialer.own_login().map_err(|error| Failure::Unreachable(format!("{error:#}")))?;
+        Self::open(dialer, &Scope { login: own.or_else(|| scope.login.clone()), ..scope.clone() }, Protocol::Resp2)
+            .await
+    }
+
+    fn greeted(&mut self, hello: &Value) {
+        let field = |name| hello.field(name).and_then(Value::text).unwrap_or_default();
+        self.mode = match field("mode") {
+            "cluster" => Mode::Cluster,
+            "sentinel" => Mode::Sentinel,
+            _ => Mode::Standalone,
+        };
+        self.is_replica = field("role") == "replica";
+        self.server = format!("{} {}", field("server").escape_debug(), field("version").escape_debug());
+    }
+
+    /// Sends commands and returns their answers. After an error the link is of no further use.
+    pub async fn call(&mut self, batch: &Batch) -> Result<Vec<Answer>, Failure> {
+        let replies = self.call_raw(batch).await?;
+        batch.names.iter().zip(&replies).map(|(name, reply)| answer(name, reply)).collect()
+    }
+
+    /// Sends one command, which has to succeed.
+    pub async fn ask(&mut self, name: &'static str, args: &[&[u8]]) -> Answer {
+        self.send(&Batch::of(name, args)).await?;
+        answer(name, &self.reply().await?)?
+    }
+
+    pub async fn call_raw(&mut self, batch: &Batch) -> Result<Vec<Bytes>, Failure> {
+        self.send(batch).await?;
+        let mut replies = Vec::with_capacity(batch.names.len());
+        while replies.len() < batch.names.len() {
+            replies.push(self.reply().await?);
+        }
+        Ok(replies)
+    }
+
+    pub async fn send(&mut self, batch: &Batch) -> Result<(), Failure> {
+        patiently(async {
+            self.stream.write_all(&batch.bytes).await?;
+            Ok(self.stream.flush().await?)
+        })
+        .await
+    }
+
+    /// The next reply or push, which is due.
+    pub async fn reply(&mut self) -> Result<Bytes, Failure> {
+        match self.buffered()? {
+            Some(reply) => Ok(reply),
+            None => patiently(self.next()).await,
+        }
+    }
+
+    /// The next reply or push, whenever it comes. Nothing is lost if the wait is cancelled.
+    pub async fn next(&mut self) -> Result<Bytes, Failure> {
+        loop {
+            if let Some(reply) = self.buffered()? {
+                return Ok(reply);
+            }
+            self.inbox.reserve(4 << 10);
+            if self.stream.read_buf(&mut self.inbox).await? == 0 {
+                return Err(Failure::Unreachable("it closed the connection".to_owned()));
+            }
+        }
+    }
+
+    fn buffered(&mut self) -> Result<Option<Bytes>, Failure> {
+        let (mut frame, at) = match (self.scanned.take(), head(&self.inbox)) {
+            (Some(scanned), _) => scanned,
+            (None, Ok((first, size))) => (Frame::after(first), size),
+            (None, Err(Stop::Incomplete)) => return Ok(None),
+            (None, Err(Stop::Malformed)) => return Err(not_resp()),
+        };
+        let at = at + frame.advance(&self.inbox[at..]).map_err(|_| not_resp())?;
+        if at > MAX_REPLY {
+            return Err(Failure::Unreachable("a reply is too large".to_owned()));
+        }
+        self.scanned = (!frame.is_done()).then_some((frame, at));
+        Ok(frame.is_done().then(|| self.inbox.split_to(at).freeze()))
+    }
+}
+
+pub(super) fn answer(command: &'static str, reply: &Bytes) -> Result<Answer, Failure> {
+    let value = Value::parse(reply).ok_or_else(not_resp)?;
+    Ok(match value.error() {
+        Some(error) => Err(Failure::of(command, error)),
+        None => Ok(value),
+    })
+}
+
+fn not_resp() -> Failure {
+    Failure::Unreachable("it does not speak RESP".to_owned())
+}
+
+async fn patiently<T>(step: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    timeout(PATIENCE, step).await.unwrap_or_else(|_| Err(Failure::Unreachable("it does not answer".to_owned())))
+}

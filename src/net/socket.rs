@@ -1,0 +1,124 @@
+//! Listening and connected sockets, TCP or Unix.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
+
+use crate::config::{Address, HostPort};
+
+/// Finds a peer that vanished within two minutes. An idle peer that is alive is never cut off.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_mins(1)).with_interval(Duration::from_secs(5));
+
+/// The system's own limit, where that is lower.
+const BACKLOG: u32 = 8192;
+
+pub trait Io: AsyncRead + AsyncWrite + Send + Sync {}
+impl<T: AsyncRead + AsyncWrite + Send + Sync> Io for T {}
+
+/// A connection, with or without TLS.
+pub type Stream = Pin<Box<dyn Io>>;
+
+/// A socket with the options that every connection has. Accepted ones inherit them from the listener.
+pub fn tcp_socket(address: SocketAddr) -> io::Result<TcpSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_nodelay(true)?;
+    SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+    Ok(socket)
+}
+
+pub fn listen_tcp(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = tcp_socket(address)?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// The address to listen on. Of `localhost`'s two, clients are likelier to try IPv4.
+pub async fn resolve(address: &HostPort) -> Result<SocketAddr> {
+    let found = tokio::net::lookup_host((address.host.as_str(), address.port)).await?;
+    found.min_by_key(SocketAddr::is_ipv6).context("the name has no address")
+}
+
+pub enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener, PathBuf),
+}
+
+impl Listener {
+    pub async fn bind(address: &Address) -> Result<Self> {
+        Ok(match address {
+            Address::Tcp(address) => Self::Tcp(listen_tcp(resolve(address).await?)?),
+            Address::Unix(path) => {
+                if is_abandoned(path).await {
+                    std::fs::remove_file(path)?;
+                }
+                Self::Unix(UnixListener::bind(path)?, path.clone())
+            }
+        })
+    }
+
+    /// The bound address, unless it is a Unix socket.
+    pub fn tcp_address(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Tcp(listener) => listener.local_addr().ok(),
+            Self::Unix(..) => None,
+        }
+    }
+
+    pub async fn accept(&self) -> io::Result<Accepted> {
+        match self {
+            Self::Tcp(listener) => Ok(Accepted::Tcp(listener.accept().await?.0)),
+            Self::Unix(listener, _) => Ok(Accepted::Unix(listener.accept().await?.0)),
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Self::Unix(_, path) = self {
+            // If it stays, the next start removes it.
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
+
+/// Whether a killed process left its socket here.
+async fn is_abandoned(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket())
+        && UnixStream::connect(path).await.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
+pub enum Accepted {
+    Tcp(TcpStream),
+    Unix(UnixStream),
+}
+
+impl Accepted {
+    /// Moves the socket to the runtime that is current.
+    pub fn adopt(self) -> io::Result<Self> {
+        Ok(match self {
+            Self::Tcp(stream) => Self::Tcp(TcpStream::from_std(stream.into_std()?)?),
+            Self::Unix(stream) => Self::Unix(UnixStream::from_std(stream.into_std()?)?),
+        })
+    }
+
+    /// The stream, and the address at which its client can reach this host.
+    pub fn open(self) -> io::Result<(Stream, IpAddr)> {
+        Ok(match self {
+            Self::Tcp(stream) => {
+                let ip = stream.local_addr()?.ip().to_canonical();
+                (Box::pin(stream), ip)
+            }
+            Self::Unix(stream) => (Box::pin(stream), Ipv4Addr::LOCALHOST.into()),
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! Asks a node for its peers. Only this, never a reply to a client, shows that an address is real.
+
+use std::time::Duration;
+
+use foldhash::HashSet;
+
+use super::link::Batch;
+use super::{Failure, Link, Mode, Proxy};
+use crate::clock::Moment;
+use crate::config::HostPort;
+use crate::policy::Scope;
+use crate::resp::{Protocol, Value};
+use crate::topology::{Announcement, Form};
+
+/// The least time between surveys of one node, however many addresses a client forges.
+const REST: Duration = Duration::from_millis(100);
+
+/// What a node last said about its peers.
+#[derive(Default)]
+pub struct Survey {
+    pub mode: Option<Mode>,
+    peers: HashSet<HostPort>,
+    began: Moment,
+}
+
+impl Survey {
+    /// Whether this node would name `address` in a reply like `announcement`.
+    pub fn confirms(&self, announcement: &Announcement, address: &HostPort) -> bool {
+        self.may_send(announcement) && self.peers.contains(address)
+    }
+
+    /// Whether a node of this kind sends such replies at all. A script or a PUBLISH can fake these two.
+    pub fn may_send(&self, announcement: &Announcement) -> bool {
+        match (announcement.form, self.mode) {
+            (Form::Event, Some(mode)) => mode == Mode::Sentinel,
+            (Form::Redirect, Some(mode)) => (mode == Mode::Cluster) != announcement.reply().starts_with(b"-REDIRECT"),
+            _ => true,
+        }
+    }
+
+    /// Asks again, unless that was done `since` or found all that is `wanted`. keepwarm's own login
+    /// goes first; a Sentinel often has another, so the client's is tried next.
+    pub async fn refresh(
+        &mut self,
+        proxy: &Proxy,
+        scope: Scope,
+        wanted: &[HostPort],
+        since: Moment,
+    ) -> Result<(), Failure> {
+        if self.mode.is_some() && self.began > since {
+            return Ok(());
+        }
+        tokio::time::sleep_until(proxy.clock.instant(self.began + REST).into()).await;
+        (self.began, self.peers) = (proxy.clock.now(), HashSet::default());
+        let own = proxy.dialer.own_login().unwrap_or_default().filter(|own| Some(own) != scope.login.as_ref());
+        if own.is_some() {
+            let asked = self.ask(proxy, &Scope { login: own, ..scope.clone() }).await;
+            if asked.is_ok() && wanted.iter().all(|address| self.peers.contains(address)) {
+                return Ok(());
+            }
+        }
+        self.ask(proxy, &scope).await
+    }
+
+    async fn ask(&mut self, proxy: &Proxy, scope: &Scope) -> Result<(), Failure> {
+        let mut link = Link::open(&proxy.dialer, scope, Protocol::Resp2).await?;
+        self.mode = Some(link.mode);
+        let (mut batch, mut forms) = (Batch::default(), Vec::new());
+        let mut query = |form, name, args: &[&[u8]]| {
+            batch.add(name, args);
+            forms.push(form);
+        };
+        match link.mode {
+            Mode::Cluster => {
+                query(Form::Slots, "cluster|slots", &[]);
+                query(Form::Shards, "cluster|shards", &[]);
+                query(Form::Nodes, "cluster|nodes", &[]);
+            }
+            Mode::Sentinel => {
+                let groups = link.ask("sentinel|masters", &[]).await?;
+                query(Form::Instances, "sentinel|masters", &[]);
+                for name in groups.items().iter().filter_map(|group| group.field("name").and_then(Value::bytes)) {
+                    query(Form::Instances, "sentinel|replicas", &[name]);
+                    query(Form::Instances, "sentinel|sentinels", &[name]);
+                }
+            }
+            Mode::Standalone => {
+                query(Form::Role, "role", &[]);
+                query(Form::Info, "info", &[b"replication"]);
+            }
+        }
+        let replies = link.call_raw(&batch).await?.into_iter().zip(forms);
+        for announcement in replies.filter_map(|(reply, form)| Announcement::new(form, reply)) {
+            self.peers.extend(announcement.addresses(scope.node.host(), proxy.tls_sides()));
+        }
+        Ok(())
+    }
+}

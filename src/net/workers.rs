@@ -1,0 +1,44 @@
+//! One single-threaded runtime for each worker thread. A connection stays where it is first put,
+//! so serving it never wakes another thread.
+
+use std::io;
+use std::num::NonZero;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tokio::runtime::{Builder, Handle, Runtime};
+
+/// Threads for looking up names, for each runtime.
+const RESOLVERS: usize = 8;
+
+pub fn runtime() -> io::Result<Runtime> {
+    Builder::new_current_thread().max_blocking_threads(RESOLVERS).enable_all().build()
+}
+
+pub struct Workers {
+    handles: Vec<Handle>,
+    next: AtomicUsize,
+}
+
+impl Workers {
+    /// The calling runtime is the first worker. The others live as long as the process.
+    pub fn start(threads: NonZero<usize>) -> io::Result<Self> {
+        let mut handles = vec![Handle::current()];
+        for number in 1..threads.get() {
+            let runtime = runtime()?;
+            handles.push(runtime.handle().clone());
+            let thread = std::thread::Builder::new().name(format!("worker-{number}"));
+            thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+        }
+        Ok(Self { handles, next: AtomicUsize::new(0) })
+    }
+
+    pub fn count(&self) -> usize {
+        self.handles.len()
+    }
+
+    /// Runs a task on each worker in turn. `task` is told whether that is another than the caller's.
+    pub fn spawn<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(bool) -> F) {
+        let worker = &self.handles[self.next.fetch_add(1, Relaxed) % self.handles.len()];
+        worker.spawn(task(worker.id() != Handle::current().id()));
+    }
+}

@@ -1,0 +1,168 @@
+//! What keepwarm knows about each command. A command that is not listed is [`Command::Unknown`]:
+//! it is forwarded like any other, gets one reply, and may have written anything.
+
+use super::Request;
+
+/// A read whose hits make a key hot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Read {
+    Get,
+    MGet,
+    Hash,
+}
+
+/// A write that can carry a relative TTL, or be refused because the key exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TtlWrite {
+    Set,
+    SetNx,
+    /// SETEX and PSETEX.
+    SetEx,
+    /// EXPIRE and PEXPIRE.
+    Expire,
+}
+
+/// Which arguments of a write are keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keys {
+    First,
+    All,
+    EveryOther,
+}
+
+impl Keys {
+    /// The positions of the keys among `argc` arguments.
+    pub fn positions(self, argc: usize) -> impl Iterator<Item = usize> {
+        match self {
+            Self::First => (1..argc.min(2)).step_by(1),
+            Self::All => (1..argc).step_by(1),
+            Self::EveryOther => (1..argc).step_by(2),
+        }
+    }
+}
+
+/// The three kinds of subscription.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channels {
+    Named,
+    Patterns,
+    Sharded,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Read(Read),
+    TtlWrite(TtlWrite),
+    Write(Keys),
+    Counter,
+    /// Leaves every string key as it is.
+    Harmless,
+    /// Changes what every key holds without the server telling those who track keys.
+    SwapDb,
+    Select,
+    Auth,
+    Hello,
+    Reset,
+    Tracking,
+    Asking,
+    Multi,
+    Exec,
+    Discard,
+    Watch,
+    Unwatch,
+    Subscribe(Channels),
+    Unsubscribe(Channels),
+    /// Its reply may announce the addresses of nodes.
+    Announce,
+    /// From here on, replies no longer pair with requests.
+    Unpaired,
+    Unknown,
+}
+
+/// The longest name below.
+const LONGEST: usize = "zrevrangebyscore".len();
+
+impl Command {
+    /// Classifies a request. Where a wrong argument count changes the effect, it is checked.
+    #[inline]
+    pub fn of(request: &Request) -> Self {
+        match request.arg(0) {
+            Some(b"GET" | b"get") if request.argc == 2 => Self::Read(Read::Get),
+            Some(name) if name.len() <= LONGEST => {
+                let mut lower = [0; LONGEST];
+                lower.iter_mut().zip(name).for_each(|(to, from)| *to = from.to_ascii_lowercase());
+                Self::named(&lower[..name.len()], request)
+            }
+            _ => Self::Unknown,
+        }
+    }
+
+    fn named(name: &[u8], request: &Request) -> Self {
+        match (name, request.argc) {
+            (b"get", 2) => Self::Read(Read::Get),
+            (b"mget", 2..) => Self::Read(Read::MGet),
+            (b"hget", 3) | (b"hmget", 3..) | (b"hgetall", 2) => Self::Read(Read::Hash),
+            (b"set", 3..) => Self::TtlWrite(TtlWrite::Set),
+            (b"setnx", 3) => Self::TtlWrite(TtlWrite::SetNx),
+            (b"setex" | b"psetex", 4) => Self::TtlWrite(TtlWrite::SetEx),
+            (b"expire" | b"pexpire", 3..) => Self::TtlWrite(TtlWrite::Expire),
+            (b"del" | b"unlink", 2..) => Self::Write(Keys::All),
+            (b"mset" | b"msetnx", 3..) => Self::Write(Keys::EveryOther),
+            (
+                b"append" | b"setrange" | b"setbit" | b"getset" | b"getdel" | b"getex" | b"persist" | b"expireat"
+                | b"pexpireat" | b"pfadd" | b"hset" | b"hmset" | b"hsetnx",
+                2..,
+            ) => Self::Write(Keys::First),
+            (
+                b"incr" | b"incrby" | b"incrbyfloat" | b"increx" | b"decr" | b"decrby" | b"hincrby" | b"hincrbyfloat"
+                | b"zincrby" | b"bitfield",
+                2..,
+            ) => Self::Counter,
+            (b"swapdb", _) => Self::SwapDb,
+            (b"select", 2) => Self::Select,
+            (b"auth", 2 | 3) => Self::Auth,
+            (b"hello", 2..) => Self::Hello,
+            (b"reset", 1) => Self::Reset,
+            (b"asking", 1) => Self::Asking,
+            (b"multi", 1) => Self::Multi,
+            // With arguments it fails, but still ends the transaction.
+            (b"exec", _) => Self::Exec,
+            (b"discard", 1) => Self::Discard,
+            (b"watch", 2..) => Self::Watch,
+            (b"unwatch", 1) => Self::Unwatch,
+            (b"subscribe", 2..) => Self::Subscribe(Channels::Named),
+            (b"psubscribe", 2..) => Self::Subscribe(Channels::Patterns),
+            (b"ssubscribe", 2..) => Self::Subscribe(Channels::Sharded),
+            (b"unsubscribe", _) => Self::Unsubscribe(Channels::Named),
+            (b"punsubscribe", _) => Self::Unsubscribe(Channels::Patterns),
+            (b"sunsubscribe", _) => Self::Unsubscribe(Channels::Sharded),
+            (b"cluster" | b"sentinel" | b"role" | b"info", _) => Self::Announce,
+            (b"monitor" | b"sync" | b"psync" | b"replconf", _) => Self::Unpaired,
+            (b"script", 3) if request.arg_is(1, "debug") && !request.arg_is(2, "no") => Self::Unpaired,
+            (b"client", 3) if request.arg_is(1, "reply") && !request.arg_is(2, "on") => Self::Unpaired,
+            (b"client", _) if request.arg_is(1, "tracking") => Self::Tracking,
+            _ if is_harmless(name) => Self::Harmless,
+            _ => Self::Unknown,
+        }
+    }
+}
+
+/// Common commands that read, or that write only to types other than strings. The list need not be
+/// complete: leaving a command out costs the local cache one round trip each time it runs.
+#[rustfmt::skip]
+fn is_harmless(name: &[u8]) -> bool {
+    matches!(
+        name,
+        b"ping" | b"echo" | b"client" | b"command" | b"time" | b"dbsize" | b"wait" | b"quit" | b"readonly" | b"script"
+        | b"publish" | b"spublish"
+        | b"exists" | b"type" | b"ttl" | b"pttl" | b"expiretime" | b"pexpiretime" | b"touch" | b"scan" | b"keys"
+        | b"strlen" | b"getrange" | b"getbit" | b"bitcount" | b"eval_ro" | b"evalsha_ro" | b"fcall_ro"
+        | b"hdel" | b"hexists" | b"hkeys" | b"hvals" | b"hlen" | b"hscan"
+        | b"lpush" | b"rpush" | b"lpop" | b"rpop" | b"blpop" | b"brpop" | b"lmove" | b"blmove" | b"rpoplpush"
+        | b"brpoplpush" | b"lrange" | b"lindex" | b"llen" | b"lrem" | b"ltrim"
+        | b"sadd" | b"srem" | b"spop" | b"smembers" | b"sismember" | b"smismember" | b"scard" | b"sscan"
+        | b"zadd" | b"zrem" | b"zscore" | b"zrank" | b"zrevrank" | b"zcard" | b"zcount" | b"zrange" | b"zrevrange"
+        | b"zrangebyscore" | b"zrevrangebyscore" | b"zremrangebyscore" | b"zpopmin" | b"bzpopmin" | b"zscan"
+        | b"xadd" | b"xread" | b"xreadgroup" | b"xack" | b"xrange" | b"xlen" | b"xdel" | b"xtrim"
+    )
+}
