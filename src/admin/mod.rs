@@ -42,7 +42,7 @@ const IDLE: Duration = Duration::from_secs(5);
 const PROBE: Duration = Duration::from_millis(900);
 
 const TEXT: &str = "text/plain; charset=utf-8";
-const PAGE: &str = include_str!("page.html");
+const PAGE: &str = concat!(include_str!("page.html"), "<script type=\"module\">", include_str!("page.js"), "</script>");
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; \
                       connect-src 'self'; frame-ancestors 'none'";
 
