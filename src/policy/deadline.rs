@@ -1,7 +1,7 @@
 //! Each key's deadlines: instants on the server's clock that every sidecar computes alike.
 //!
 //! This file is a protocol between sidecars of all releases, spoken through expiries. The hash,
-//! the tick and the marks must never change; the test vectors below pin them.
+//! the tick and the marks must never change; test vectors pin them.
 
 use std::time::Duration;
 

@@ -17,8 +17,6 @@ mod queues;
 mod reads;
 mod renewal;
 mod scope;
-#[cfg(test)]
-mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

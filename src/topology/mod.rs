@@ -4,8 +4,6 @@
 //! real is not decided here: a script can forge any reply.
 
 mod records;
-#[cfg(test)]
-mod tests;
 mod text;
 
 use std::ops::Range;

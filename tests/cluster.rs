@@ -1,0 +1,132 @@
+//! A real cluster: every address leads through keepwarm, and keys are renewed where they live.
+
+use crate::renewal::FOREVER;
+use crate::support::*;
+
+/// Sends commands, following redirects as a cluster client does. Returns the client that got an answer.
+fn follow(mut port: u16, commands: &str) -> (Client, String) {
+    let mut asking = "";
+    loop {
+        let mut client = Client::connect(port);
+        let reply = client.all(&format!("{asking}{commands}")).pop().unwrap().to_string();
+        if !reply.starts_with("-MOVED") && !reply.starts_with("-ASK") {
+            return (client, reply);
+        }
+        asking = if reply.starts_with("-ASK") { "ASKING;" } else { "" };
+        port = reply.rsplit(':').next().unwrap().parse().unwrap();
+    }
+}
+
+/// The local port for a node.
+pub fn route(sidecar: &Sidecar, node: &Redis) -> u16 {
+    let routes = sidecar.json("/status")["routes"].clone();
+    let is_node = |route: &&serde_json::Value| route["node"].as_str().unwrap().ends_with(&format!(":{}", node.port));
+    routes.as_array().unwrap().iter().find(is_node).expect("a route is open")["port"].as_u64().unwrap() as u16
+}
+
+/// Whether a reply holds a node's port as a number of its own.
+pub fn names_port(reply: &str, port: u16) -> bool {
+    reply.split(|letter: char| !letter.is_ascii_alphanumeric()).any(|word| word == port.to_string())
+}
+
+#[test]
+fn no_reply_names_a_real_node() {
+    let endpoints = [
+        "",
+        "cluster-announce-hostname localhost; cluster-preferred-endpoint-type hostname",
+        "cluster-preferred-endpoint-type unknown-endpoint",
+    ];
+    // Redis 6 has neither host names nor CLUSTER SHARDS.
+    for settings in &endpoints[..if Redis::major() > 6 { 3 } else { 1 }] {
+        let Cluster(nodes) = &Cluster::start(settings);
+        let sidecar = Sidecar::start(&nodes[1], "--announce-host proxy.test --node-ports 11000-11900");
+        let replicas = format!("CLUSTER REPLICAS {}", nodes[0].client().say("CLUSTER MYID"));
+        let queries = [
+            ("GET b", 0),
+            ("MULTI; GET b; EXEC", 0),
+            ("cluster slots", 2),
+            ("CLUSTER NODES", 2),
+            (&replicas, 3),
+            ("CLUSTER SHARDS", 2),
+        ];
+        for (query, named) in &queries[..if Redis::major() > 6 { 6 } else { 5 }] {
+            for hello in ["HELLO 2", "HELLO 3"] {
+                let reply = sidecar.client().must(hello).say(query);
+                let local = route(&sidecar, &nodes[*named]);
+                assert!(
+                    reply.contains("proxy.test") && names_port(&reply, local) && (11000..=11900).contains(&local),
+                    "{reply}"
+                );
+                assert!(!reply.contains("127.0.0.1") && !reply.contains("localhost"), "{reply}");
+                assert!(!nodes.iter().any(|node| names_port(&reply.replace("offset ", "x"), node.port)), "{reply}");
+            }
+        }
+        for node in nodes {
+            assert_eq!(Client::connect(route(&sidecar, node)).say("CLUSTER MYID"), node.client().say("CLUSTER MYID"));
+        }
+        let replication = Client::connect(route(&sidecar, &nodes[3])).say("ROLE; INFO replication");
+        assert_eq!(replication.matches(&route(&sidecar, &nodes[0]).to_string()).count(), 2, "{replication}");
+    }
+}
+
+#[test]
+fn a_forged_redirect_opens_nothing_and_a_lookalike_is_untouched() {
+    let (Cluster(nodes), standalone) = (&Cluster::start(""), Redis::start());
+    for upstream in [&nodes[0], &standalone] {
+        let sidecar = Sidecar::start(upstream, "");
+        let mut client = sidecar.client();
+        for code in ["MOVED 1", "ASK 1", "REDIRECT"] {
+            let forged = format!("{code} 127.0.0.1:{}", standalone.port);
+            assert_eq!(client.call(["EVAL", "return {err=ARGV[1]}", "0", &forged]), Reply::Error(forged));
+        }
+        let lookalike = format!("-MOVED 1 127.0.0.1:{}\r\n", nodes[1].port);
+        client.call(["SET", "b", &lookalike]);
+        assert_eq!(client.say("GET b"), lookalike);
+        assert_eq!(sidecar.count("routes"), 0);
+    }
+}
+
+#[test]
+fn keys_are_renewed_on_their_owner_through_resharding_and_failover() {
+    let Cluster(nodes) = &Cluster::start("");
+    let sidecar = Sidecar::start(&nodes[0], &format!("--hot * {FOREVER} --local-cache 1s"));
+    let renewed = |port, prelude: &str, key: &str| {
+        follow(sidecar.port, &format!("SET {key} v EX 60"));
+        eventually(&format!("{key} is renewed"), || {
+            follow(port, &format!("{prelude} GET {key}"));
+            follow(sidecar.port, &format!("TTL {key}")).1.parse().unwrap_or(0) > 60
+        });
+    };
+    (0..12).for_each(|n| renewed(sidecar.port, "", &format!("k{n}")));
+    sidecar.client().must("CLUSTER NODES");
+    renewed(route(&sidecar, &nodes[3]), "READONLY;", "{b}:on-the-replica");
+
+    let [from, to] = [0, 1].map(|n| nodes[n].client().say("CLUSTER MYID"));
+    let slot = nodes[0].client().int("CLUSTER KEYSLOT f");
+    nodes[1].client().must(&format!("CLUSTER SETSLOT {slot} IMPORTING {from}"));
+    nodes[0].client().must(&format!("CLUSTER SETSLOT {slot} MIGRATING {to}"));
+    renewed(sidecar.port, "", "{f}:moving");
+    [1, 0, 2].into_iter().for_each(|n| drop(nodes[n].client().must(&format!("CLUSTER SETSLOT {slot} NODE {to}"))));
+    renewed(sidecar.port, "", "{f}:moved");
+
+    nodes[3].client().must("CLUSTER FAILOVER");
+    eventually("the primary has stepped down", || nodes[0].client().say("ROLE").starts_with("[slave"));
+    renewed(sidecar.port, "", "{b}:failed-over");
+    assert!(nodes[3].calls("watch") > 0);
+}
+
+#[test]
+fn the_shield_acts_on_the_owner_for_reads_that_a_replica_serves() {
+    let Cluster(nodes) = &Cluster::start("");
+    let sidecar = Sidecar::start(&nodes[0], "--hot * --max-keep 2s --refresh-ahead 1s --hold-misses 1m");
+    let mut writer = sidecar.client();
+    writer.must("CLUSTER NODES");
+    let [mut loader, mut reader] = [(); 2].map(|()| Client::connect(route(&sidecar, &nodes[3])));
+    assert_eq!(loader.must("READONLY").say("GET b"), "nil");
+    reader.must("READONLY").send("GET b");
+    sidecar.await_count("held_reads", 1);
+    nodes[0].client().must("SET b old PX 2500");
+    assert_eq!(reader.read().to_string(), "old");
+    eventually("a miss is given", || reader.say("GET b") == "nil");
+    assert_eq!(writer.say("EXISTS b; SET b new NX EX 60"), "1; OK");
+}

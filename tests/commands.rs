@@ -1,0 +1,86 @@
+//! `check`, `explain`, `top` and `completions`.
+
+use crate::renewal::FOREVER;
+use crate::support::*;
+
+#[track_caller]
+fn assert_prints(args: &str, code: i32, parts: &[&str]) {
+    let (actual, output) = run(&mut keepwarm(args));
+    assert!(actual == code && parts.iter().all(|part| output.contains(part)), "exit {actual}: {output}");
+}
+
+#[test]
+fn check_names_each_missing_grant_and_changes_nothing() {
+    let redis = Redis::start();
+    let check = format!("check --upstream redis://app:pw@127.0.0.1:{} --hot k --max-keep 1h", redis.port);
+    redis.client().must("SET k v EX 600; ACL SETUSER app on >pw ~* +@all");
+    assert_prints(&check, 0, &["period 1h", "every command that the rules need is allowed"]);
+    for command in ["pttl", "watch", "multi", "exec", "pexpireat"] {
+        redis.client().must(&format!("ACL SETUSER app +@all -{command}"));
+        let (code, output) = run(&mut keepwarm(&check));
+        assert!(
+            code == 1 && output.matches("FAIL").count() == 1 && output.contains(&format!("+{command}\n")),
+            "{output}"
+        );
+    }
+    redis.client().must("ACL SETUSER app -@all");
+    assert_prints(&check, 1, &["+pttl", "+watch", "+multi", "+pexpireat", "+time"]);
+    redis.client().must("ACL SETUSER app +@all resetkeys ~other*");
+    assert_prints(&check, 1, &["rule k: NOPERM"]);
+    assert_prints(&check.replace(":pw@", ":wrong@"), 1, &["wants another login"]);
+    assert!((500..=600).contains(&redis.client().int("TTL k")));
+}
+
+#[test]
+fn check_tells_a_wrong_configuration_from_an_absent_server() {
+    let check = format!("check --upstream 127.0.0.1:{} --hot k", free_port());
+    assert_prints(&check, 2, &["--max-keep or KEEPWARM_MAX_KEEP: is required"]);
+    assert_prints(&format!("{check} --max-keep 10m"), 1, &["cannot be reached"]);
+    assert_prints(&format!("{check} --max-keep 10m --offline"), 0, &["period 7m 30s"]);
+}
+
+#[test]
+fn explain_says_what_the_next_hit_would_do() {
+    let redis = Redis::start();
+    let flags = format!("--upstream 127.0.0.1:{} --hot p:* {FOREVER}", redis.port);
+    let sidecar = Sidecar::launch(keepwarm(&flags));
+    sidecar.client().must(
+        "SET p:low v EX 60; SET p:high v EX 6000; SET p:kept v; INCR p:n; EXPIRE p:n 60; SELECT 2; SET p:two v EX 60",
+    );
+    let explained = [
+        ("p:low", "renews it, to a TTL between 1h"),
+        ("p:two --db 2", "renews it"),
+        ("p:high", "changes nothing until the TTL is under 2m"),
+        ("p:kept", "never given a TTL"),
+        ("p:none", "does not exist"),
+        ("p:n", "used it as a counter"),
+        ("p:Mutex", "the word \"mutex\" overrides rule p:*"),
+        ("other\x1b", "other\\x1b (db 0)\nrule      none matches"),
+    ];
+    for (key, expected) in explained {
+        assert_prints(&format!("{flags} --admin {} explain {key}", sidecar.admin), 0, &[expected]);
+    }
+    assert_eq!(redis.calls("pexpireat"), 0);
+}
+
+#[test]
+fn top_prints_plain_text_when_piped() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, "");
+    let mut client = sidecar.client();
+    eventually("the key is listed", || {
+        client.call([b"GET".as_slice(), b"page:\x1b[2J\xff"]);
+        let (code, output) = run(&mut keepwarm(&format!("top --admin {}", sidecar.admin)));
+        assert!(code == 0 && !output.contains('\x1b'), "{output}");
+        output.contains(r"page:\x1b[2J\xff") && output.contains("--hot 'page:*'")
+    });
+    assert_prints(&format!("top --admin 127.0.0.1:{}", free_port()), 1, &["no sidecar answers"]);
+}
+
+#[test]
+fn help_has_examples_and_completions_know_the_flags() {
+    assert_prints("--help", 0, &["Examples:", "Exit codes:", "KEEPWARM_MAX_KEEP"]);
+    for shell in ["bash", "zsh", "fish"] {
+        assert_prints(&format!("completions {shell}"), 0, &["max-keep", "explain"]);
+    }
+}

@@ -1,0 +1,121 @@
+//! Promise 4: no TTL is added, no value revived, no other key touched, and no key of keepwarm's stored.
+
+use std::sync::Mutex;
+
+use crate::renewal::FOREVER;
+use crate::support::*;
+
+#[test]
+fn only_hits_on_keys_with_a_low_ttl_are_renewed() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, &format!("--hot k:* {FOREVER}"));
+    let mut client = sidecar.client();
+    client.must("SET k:persistent v; SET k:high v EX 600; SET other v EX 60; SET k:unread v EX 60; HSET k:hash f v; EXPIRE k:hash 60");
+    client
+        .all("GET k:persistent; GET k:high; GET other; GET k:missing; GET k:hash; HMGET k:hash none; STRLEN k:unread");
+    Sidecar::assert_renews(&mut client, "k:last");
+    assert_eq!(client.say("TTL k:persistent; EXISTS k:missing; DBSIZE"), "-1; 0; 6");
+    assert_eq!((redis.calls("pexpireat"), sidecar.count("renewals_skipped.persistent")), (1, 1));
+}
+
+#[test]
+fn locks_sessions_and_rate_limits_are_guarded_unless_spelled_out() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, &format!("--hot :1:* --hot token:* {FOREVER}"));
+    let guarded = [
+        ":1:LOCK",
+        ":1:a~lock",
+        ":1:django.contrib.sessions.cache9",
+        ":1:throttle_1",
+        ":1:rl:a",
+        ":1:rate-limit:a",
+        "token:otp",
+    ];
+    let mut client = sidecar.client();
+    for key in guarded {
+        client.must(&format!("SET {key} v EX 60; GET {key}"));
+    }
+    for key in [":1:blocks", ":1:clock", ":1:tokenizer", "token:price"] {
+        Sidecar::assert_renews(&mut client, key);
+    }
+    assert_eq!((redis.calls("pexpireat"), sidecar.count("guarded_reads")), (4, 7));
+    assert_eq!(sidecar.log().matches("a guard overrides this rule").count(), 1);
+}
+
+#[test]
+fn counters_and_watched_keys_are_guarded() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, &format!("--hot * {FOREVER}"));
+    let (mut watcher, mut reader) = (sidecar.client(), sidecar.client());
+    watcher.must("SET w v EX 60; SET gone v EX 60; INCR n; EXPIRE n 60; WATCH w; GET w");
+    sidecar.client().must("WATCH gone");
+    reader.must("GET n; GET w");
+    sidecar.await_count("renewals_skipped.counter", 1);
+    sidecar.await_count("renewals_skipped.watched", 1);
+    assert_eq!(watcher.say("MULTI; PING; EXEC"), "OK; QUEUED; [PONG]");
+    eventually("the watches have ended", || reader.int("GET w; TTL w") > 60 && reader.int("GET gone; TTL gone") > 60);
+    assert!(reader.int("TTL n") <= 60);
+}
+
+#[test]
+fn a_key_that_changes_in_mid_renewal_is_left_alone() {
+    let changes = [("PERSIST k", -1..=-1), ("SET k new EX 30", 1..=30), ("EXPIRE k 20", 1..=20), ("DEL k", -2..=-2)];
+    // Before the key is watched, and between the look and the write.
+    for (moment, (change, ttls)) in
+        ["watch", "pexpireat"].iter().flat_map(|moment| changes.clone().map(|change| (moment, change)))
+    {
+        let redis = Redis::start();
+        let meddler = Mutex::new(Some(redis.client()));
+        let tap = Tap::start(redis.port, move |_, _, piece| {
+            if let Some(mut meddler) = meddler.lock().unwrap().take_if(|_| piece.contains(&format!("\n{moment}\r"))) {
+                meddler.must(change);
+            }
+        });
+        let sidecar = Sidecar::at(tap.port, &format!("--hot * {FOREVER}"));
+        let mut client = sidecar.client();
+        client.must("SET k v EX 60; SET bystander v EX 60; MGET k bystander");
+        sidecar.await_count("renewals_skipped", 1);
+        eventually("the bystander is renewed", || client.int("GET bystander; TTL bystander") > 60);
+        assert!(ttls.contains(&client.int("TTL k")), "{change} before {moment}");
+    }
+}
+
+#[test]
+fn without_the_guard_nothing_is_written_and_the_missing_grant_is_named() {
+    let redis = Redis::start();
+    for command in ["pttl", "watch", "multi", "exec", "pexpireat"] {
+        redis.client().must(&format!("ACL SETUSER app reset on >pw ~* +@all -{command}; SET k v EX 60"));
+        let sidecar = Sidecar::start(&redis, &format!("--hot * {FOREVER}"));
+        let mut client = sidecar.client();
+        client.must("AUTH app pw");
+        eventually("renewal fails", || client.say("GET k") == "v" && sidecar.count("renewals_failed.noperm") > 0);
+        assert!(sidecar.log().contains(&format!("grant the user +{command}\"")), "{command}");
+        assert!(redis.client().int("TTL k") <= 60, "{command}");
+    }
+}
+
+#[test]
+fn patterns_match_what_keys_matches() {
+    use keepwarm::policy::{Matcher, Verdict};
+    use rand::{RngExt, SeedableRng, seq::IndexedRandom};
+
+    let redis = Redis::start();
+    let (mut direct, mut rng) = (redis.client(), rand::rngs::SmallRng::seed_from_u64(7));
+    let mut word =
+        |parts: &[&str]| (0..rng.random_range(1..5)).map(|_| *parts.choose(&mut rng).unwrap()).collect::<String>();
+    let keys: std::collections::BTreeSet<_> =
+        (0..400).map(|_| word(&["a", "b", "c", "-", "]", "*", "\\", "^", "é", "\n"])).collect();
+    keys.iter().for_each(|key| drop(direct.call(["SET", key, "v"])));
+    for _ in 0..400 {
+        let pattern = word(&[
+            "a", "b", "*", "?", "[ab]", "[^a]", "[c-a]", "[\\]]", "[]", "[^]", "\\*", "\\", "é", "]", "^", "[a-]]",
+        ]);
+        let Some(rule) = crate::properties::rule(&[("pattern", &pattern), ("max_keep", "1h")]) else { continue };
+        let mut matcher = Matcher::new(&[rule]).unwrap();
+        let ours: Vec<_> =
+            keys.iter().filter(|key| matcher.find(Some(0), key.as_bytes()) != Verdict::Unmatched).cloned().collect();
+        let mut theirs: Vec<_> = direct.call(["KEYS", &pattern]).items().iter().map(Reply::to_string).collect();
+        theirs.sort();
+        assert_eq!(ours, theirs, "{pattern}");
+    }
+}

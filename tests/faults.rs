@@ -1,0 +1,75 @@
+//! Under load, the server dies, freezes and fails over. No reply is crossed, and renewal resumes.
+
+use std::io::{self, ErrorKind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::renewal::FOREVER;
+use crate::support::*;
+
+/// One round of mixed requests, whose replies must carry `token`. An error reply ends it as a closed connection does.
+pub fn round(client: &mut Client, owner: usize, token: u64) -> io::Result<()> {
+    let key = format!("k:{owner}:{}", token % 8);
+    let commands =
+        format!("SET {key} {token} PX 5000; GET {key}; ECHO {token}; MULTI; MGET {key} none; EXEC; GET {key}");
+    let replies: Vec<_> = client.try_all(&commands)?.iter().map(Reply::to_string).collect();
+    if replies.iter().any(|reply| reply.starts_with('-')) {
+        return Err(ErrorKind::ConnectionAborted.into());
+    }
+    assert_eq!(replies.join(" "), format!("OK {token} {token} OK QUEUED [[{token} nil]] {token}"));
+    for _ in 0..3 {
+        let read = client.try_all(&format!("GET {key}"))?.remove(0);
+        assert!(matches!(read, Reply::Error(_) | Reply::Null) || read.int() as u64 == token, "{read} is not {token}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_server_is_killed_frozen_and_demoted_under_load() {
+    let mut redis = Redis::start();
+    let sidecar =
+        Sidecar::start(&redis, &format!("--hot k* {FOREVER} --local-cache 1s --hold-misses 100ms --jitter 5%"));
+    let rounds = AtomicU64::new(0);
+    let worker = |owner| {
+        let (mut client, sidecar, rounds) = (sidecar.client(), &sidecar, &rounds);
+        move || {
+            if let Err(error) = round(&mut client, owner, rounds.fetch_add(1, Relaxed)) {
+                assert!(!matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut), "a request hangs");
+                std::thread::sleep(ms(10));
+                client = sidecar.client();
+            }
+        }
+    };
+    let recovers = |stage: &str| {
+        let before = sidecar.count("hits");
+        eventually("clients are served", || sidecar.count("hits") > before + 1000);
+        Sidecar::assert_renews(&mut sidecar.client(), &format!("k:{stage}"));
+    };
+    under_load(4, worker, || {
+        recovers("start");
+        let mut stalled = sidecar.client();
+        stalled.must("SETRANGE big 1000000 x").send(&"GET big;".repeat(50));
+        recovers("stalled");
+
+        redis.process.kill();
+        sidecar.await_count("connections_closed.unreachable", 4);
+        redis.restart();
+        recovers("restarted");
+
+        redis.process.signal(Signal::STOP);
+        // Each probe waits 900 ms, so together they outlast the patience of keepwarm's own connections.
+        assert_eq!([(); 3].map(|()| sidecar.get("/readyz").0), [503; 3]);
+        redis.process.signal(Signal::CONT);
+        recovers("thawed");
+
+        let successor = redis.replica();
+        successor.client().must("REPLICAOF NO ONE");
+        redis.client().must(&format!("REPLICAOF 127.0.0.1 {}", successor.port));
+        successor.client().must("SET k:demoted v EX 60");
+        let mut reader = sidecar.client();
+        eventually("the new primary renews", || {
+            reader.all("GET k:demoted").len() == 1 && successor.client().int("TTL k:demoted") > 60
+        });
+    });
+    #[cfg(target_os = "linux")]
+    assert!(sidecar.process.status("VmHWM") < 64 << 10);
+}

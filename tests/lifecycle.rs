@@ -1,0 +1,125 @@
+//! Reloads, shutdown, probes and limits.
+
+use std::process::Command;
+
+use crate::support::*;
+
+const RULE: &str = "[[rule]]\npattern = 'k*'\nmax_keep = 'forever'\nrenew_below = '2m'\n";
+
+#[test]
+fn a_reload_changes_the_rules_and_keeps_connections() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::configured(&redis, "");
+    let mut client = sidecar.client();
+    client.must("SELECT 4");
+    sidecar.reload(RULE);
+    Sidecar::assert_renews(&mut client, "k1");
+    sidecar.reload(&RULE.replace("'2m'", "2"));
+    assert!(sidecar.log().contains("keepwarm.toml:4: renew_below: 2 has no unit"));
+    assert_eq!(sidecar.count("reloads_failed"), 1);
+    Sidecar::assert_renews(&mut client, "k2");
+    sidecar.reload(&format!("max_connections = 5\n{RULE}"));
+    assert!(sidecar.log().contains("take effect at the next start"));
+    assert_eq!(sidecar.count("renewals"), 2);
+
+    sidecar.reload("");
+    client.must("SET k3 v EX 60; GET k3; GET k3");
+    sidecar.reload(RULE);
+    Sidecar::assert_renews(&mut client, "k4");
+    assert!(client.int("TTL k3") <= 60);
+}
+
+#[test]
+fn sigterm_serves_through_the_drain_and_finishes_requests_in_flight() {
+    let redis = Redis::start();
+    let mut sidecar = Sidecar::start(&redis, "--drain 1m");
+    let (mut idle, mut busy) = (sidecar.client(), sidecar.client());
+    idle.must("PING");
+    sidecar.process.signal(Signal::TERM);
+    eventually("it is not ready", || sidecar.get("/readyz").0 == 503);
+    assert_eq!([idle.say("PING"), sidecar.client().say("PING"), sidecar.get("/healthz").1], ["PONG", "PONG", "ok\n"]);
+    busy.send("BLPOP q 0");
+    eventually("it blocks", || redis.client().say("INFO clients").contains("blocked_clients:1"));
+    sidecar.process.signal(Signal::TERM);
+    assert!(idle.is_closed());
+    redis.client().must("RPUSH q last");
+    assert_eq!(busy.read().to_string(), "[q last]");
+    assert!(sidecar.process.wait().success());
+}
+
+#[test]
+fn the_drain_is_bounded_and_ends_early_without_clients() {
+    let redis = Redis::start();
+    let (mut bounded, mut unused) = (Sidecar::start(&redis, "--drain 200ms"), Sidecar::start(&redis, "--drain 1h"));
+    let mut stuck = bounded.client();
+    stuck.must("PING").send("BLPOP q 0");
+    [&bounded, &unused].iter().for_each(|sidecar| sidecar.process.signal(Signal::TERM));
+    assert!(bounded.process.wait().success() && unused.process.wait().success() && stuck.is_closed());
+}
+
+#[test]
+fn health_ignores_the_server_and_readiness_does_not() {
+    let mut redis = Redis::with("requirepass secret");
+    let mut sidecar = Sidecar::start(&redis, "");
+    let probe = |flags: &str| run(&mut keepwarm(&format!("health --admin {} {flags}", sidecar.admin))).0;
+    let state = || (sidecar.get("/healthz").0, sidecar.get("/readyz").0, probe(""), probe("--ready"));
+    eventually("it is ready", || state() == (200, 200, 0, 0));
+    redis.process.signal(Signal::STOP);
+    assert_eq!(state(), (200, 503, 0, 1));
+    redis.process.kill();
+    assert_eq!(state(), (200, 503, 0, 1));
+    redis.restart();
+    eventually("it is ready again", || state() == (200, 200, 0, 0));
+    let mut without_admin = keepwarm(&format!("health --admin off --listen 127.0.0.1:{}", sidecar.port));
+    assert_eq!(run(&mut without_admin).0, 0);
+    sidecar.process.kill();
+    assert_eq!(run(&mut without_admin).0, 1);
+}
+
+#[test]
+fn the_connection_limit_refuses_with_the_servers_own_error() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, "--max-connections 1");
+    let mut first = sidecar.client();
+    first.must("PING");
+    let mut second = sidecar.client();
+    assert_eq!(second.say("PING"), "-ERR max number of clients reached");
+    assert!(second.is_closed());
+    drop(first);
+    eventually("there is room again", || sidecar.client().say("PING") == "PONG");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn running_out_of_file_descriptors_neither_spins_nor_crashes() {
+    let redis = Redis::start();
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "ulimit -n 40 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_keepwarm"), "--threads", "1"]);
+    limited.args(["--upstream", &format!("127.0.0.1:{}", redis.port)]);
+    let sidecar = Sidecar::launch(limited);
+    let mut served = sidecar.client();
+    served.must("PING");
+    let mut crowd = Vec::new();
+    eventually("descriptors run out", || {
+        crowd.extend([(); 20].map(|()| sidecar.client()));
+        sidecar.log().contains("cannot accept a connection")
+    });
+    crowd.extend([(); 200].map(|()| sidecar.client()));
+    let before = sidecar.process.cpu();
+    std::thread::sleep(ms(1000));
+    assert!(sidecar.process.cpu() - before < ms(200), "it spins");
+    assert_eq!(served.say("PING"), "PONG");
+    drop(crowd);
+    eventually("it recovers", || sidecar.client().try_all("PING").is_ok_and(|reply| reply[0].to_string() == "PONG"));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn threads_follow_the_allowed_cpus_unless_set() {
+    let redis = Redis::start();
+    let allowed = std::thread::available_parallelism().unwrap().get() as u64;
+    assert_eq!(Sidecar::start(&redis, "").process.status("Threads"), allowed);
+    let sidecar = Sidecar::start(&redis, "--threads 3");
+    assert!((0..6).all(|_| sidecar.client().say("PING") == "PONG"));
+    assert_eq!(sidecar.process.status("Threads"), 3);
+}

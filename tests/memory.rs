@@ -1,0 +1,101 @@
+//! Promise 6: whatever clients do, memory stays bounded, and comes back.
+#![cfg(target_os = "linux")]
+
+use std::io::{Read, Write, copy, repeat, sink};
+
+use crate::support::*;
+
+const RULE: &str = "--hot * --max-keep 1h --threads 2";
+
+/// In KiB.
+const BOUND: u64 = 64 << 10;
+
+fn assert_bounded(sidecar: &Sidecar) {
+    let peak = sidecar.process.status("VmHWM");
+    assert!(peak < BOUND, "the peak was {peak} KiB");
+}
+
+#[test]
+fn a_200_mb_value_streams_both_ways() {
+    const SIZE: u64 = 200_000_000;
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, &format!("{RULE} --jitter 10% --local-cache 1s --hold-misses 1s"));
+    let mut client = sidecar.client();
+    client.write(format!("*5\r\n$3\r\nSET\r\n$1\r\nk\r\n${SIZE}\r\n").as_bytes()).unwrap();
+    copy(&mut repeat(b'x').take(SIZE), client.0.get_mut()).unwrap();
+    client.write(b"\r\n$2\r\nEX\r\n$2\r\n60\r\n").unwrap();
+    assert_eq!(client.read().to_string(), "OK");
+    client.send("GET k; ECHO end");
+    let reply = SIZE + "$200000000\r\n\r\n".len() as u64;
+    assert_eq!(copy(&mut (&mut client.0).take(reply), &mut sink()).unwrap(), reply);
+    assert_eq!(client.read().to_string(), "end");
+    assert_bounded(&sidecar);
+}
+
+#[test]
+fn a_client_that_never_reads_and_a_huge_declared_length_cost_little() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, &format!("{RULE} --local-cache 1s"));
+    let mut stalled = sidecar.client();
+    stalled.call(["SET", "k", &"x".repeat(1 << 20)]);
+    eventually("it is cached", || stalled.say("GET k").len() == 1 << 20 && sidecar.count("local_hits") > 0);
+    stalled.send(&("GET k;".repeat(200) + "SET done 1"));
+    let mut boaster = sidecar.client();
+    boaster.write(b"*1000000\r\n$3\r\nSET\r\n$500000000\r\nabc").unwrap();
+    eventually("the server has run it all", || sidecar.client().say("GET done") == "1");
+    assert_bounded(&sidecar);
+}
+
+#[test]
+fn a_million_requests_before_any_reply_are_all_answered_in_order() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, &format!("{RULE} --hold-misses 1s"));
+    let mut client = sidecar.client();
+    client.must("SET k a-value-long-enough-to-fill-the-buffers");
+    let requests =
+        [request(["GET", "k"]), request(["INCR", "n"]), request(["MGET", "k", "none"]), request(["PING"])].concat();
+    client.write(&requests.repeat(250_000)).unwrap();
+    for n in 1..=250_000 {
+        let replies = [(); 4].map(|()| client.read());
+        assert!(replies[1].int() == n && replies[2].items()[1] == Reply::Null);
+    }
+    Sidecar::assert_renews(&mut client, "after");
+    assert_eq!(sidecar.count("plain_pipes"), 0);
+    assert_bounded(&sidecar);
+}
+
+#[test]
+fn half_a_million_hot_keys_are_shed_and_a_truly_hot_one_is_renewed() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, RULE);
+    redis.client().must("DEBUG POPULATE 500000");
+    let mut client = sidecar.client();
+    for batch in 0..100 {
+        let keys = (0..5000).map(|n| format!("key:{}", batch * 5000 + n));
+        let values = client.call(["MGET".to_owned()].into_iter().chain(keys));
+        assert_eq!(values.items()[4999].to_string(), format!("value:{}", batch * 5000 + 4999));
+    }
+    assert_eq!(sidecar.count("hits"), 500_000);
+    Sidecar::assert_renews(&mut client, "hot");
+    eventually("every key was checked or shed", || sidecar.count("checks") + sidecar.count("renewals_shed") >= 500_000);
+    assert_bounded(&sidecar);
+    eventually("the keys are forgotten", || sidecar.count("tracked_keys") == 0);
+}
+
+#[test]
+fn an_idle_connection_costs_under_8_kib_even_after_a_burst() {
+    const CLIENTS: u64 = 1000;
+    rlimit::increase_nofile_limit(4096).unwrap();
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, RULE);
+    Sidecar::assert_renews(&mut sidecar.client(), "k");
+    let before = sidecar.process.status("RssAnon");
+    let (burst, mut clients) = (format!("MGET {}", "k ".repeat(2000)), Vec::new());
+    for _ in 0..CLIENTS {
+        let mut socket = Client::socket(sidecar.port).unwrap();
+        socket.write_all(&request(burst.split_whitespace())).unwrap();
+        socket.read_exact(&mut [0; "*2000\r\n".len() + 2000 * "$1\r\nv\r\n".len()]).unwrap();
+        clients.push(socket);
+    }
+    eventually("memory has fallen", || sidecar.process.status("RssAnon").saturating_sub(before) < 8 * CLIENTS);
+}

@@ -1,0 +1,166 @@
+//! What must hold for any bytes at all. The property tests and the fuzzers both call these.
+
+use std::task::Waker;
+
+use bytes::{Bytes, BytesMut};
+use keepwarm::clock::Moment;
+use keepwarm::config::{Address, HostPort, Rule, Setting, Source};
+use keepwarm::conversation::{Conversation, Desk, Splice};
+use keepwarm::policy::{Event, Scope, SharedPolicy};
+use keepwarm::resp::{Frame, RequestScanner, Scanned, Stop, head};
+use keepwarm::topology::{Announcement, Form, Tls};
+use strum::IntoEnumIterator;
+
+/// The rule with these settings, if they are valid.
+pub fn rule(settings: &[(&str, &str)]) -> Option<Rule> {
+    let mut source = Source::default();
+    for (name, value) in settings {
+        source.overrides.set(Setting::named(name)?, String::new(), vec![(*value).to_owned()]);
+    }
+    source.load().ok()?.rules.pop()
+}
+
+/// Offers `bytes` in pieces of the sizes in `cuts`, in turn, each after what `consume` left of the last.
+/// With no cuts they are offered whole. Returns what is left at the end.
+pub fn feed(mut bytes: &[u8], cuts: &[u8], mut consume: impl FnMut(&[u8]) -> usize) -> Vec<u8> {
+    let (mut carry, mut sizes) = (Vec::new(), cuts.iter().cycle());
+    while !bytes.is_empty() {
+        let size = sizes.next().map_or(bytes.len(), |size| bytes.len().min(usize::from(*size) + 1));
+        carry.extend(bytes.split_off(..size).unwrap_or_default());
+        let used = consume(&carry);
+        carry.drain(..used);
+    }
+    carry
+}
+
+/// The scanners find the same requests and the same replies however the bytes are split.
+pub fn scanning(bytes: &[u8], cuts: &[u8]) {
+    assert_eq!(requests(bytes, cuts), requests(bytes, &[]));
+    assert_eq!(replies(bytes, cuts), replies(bytes, &[]));
+}
+
+type Arguments = Vec<Option<Vec<u8>>>;
+
+/// Where each request ends, with its arguments, and whether the rest is malformed.
+pub fn requests(bytes: &[u8], cuts: &[u8]) -> (Vec<(usize, Arguments)>, bool) {
+    let (mut scanner, mut found, mut total, mut is_malformed) = (RequestScanner::default(), Vec::new(), 0, false);
+    feed(bytes, cuts, |input| {
+        let mut at = 0;
+        while at < input.len() && !is_malformed {
+            match scanner.scan(&input[at..]) {
+                Scanned::Request { request, size, .. } => {
+                    at += size;
+                    found.push((total + at, (0..request.argc).map(|n| request.arg(n).map(Vec::from)).collect()));
+                }
+                Scanned::Partial(_) => scanner.stream(),
+                Scanned::Passed(size) => {
+                    at += size;
+                    break;
+                }
+                Scanned::Malformed => is_malformed = true,
+            }
+        }
+        total += at;
+        if is_malformed { input.len() } else { at }
+    });
+    (found, is_malformed)
+}
+
+/// Where each reply ends, and whether the rest is malformed.
+pub fn replies(bytes: &[u8], cuts: &[u8]) -> (Vec<usize>, bool) {
+    let (mut open, mut ends, mut total, mut is_malformed) = (None::<Frame>, Vec::new(), 0, false);
+    feed(bytes, cuts, |input| {
+        let mut at = 0;
+        let mut step = || {
+            if open.is_none() {
+                let (first, size) = head(&input[at..])?;
+                (open, at) = (Some(Frame::after(first)), at + size);
+            }
+            at += open.as_mut().map_or(Ok(0), |frame| frame.advance(&input[at..]))?;
+            open.take_if(|frame| frame.is_done()).map(|_| ends.push(total + at)).ok_or(Stop::Incomplete)
+        };
+        is_malformed = is_malformed || std::iter::repeat_with(&mut step).find_map(Result::err) == Some(Stop::Malformed);
+        total += at;
+        if is_malformed { input.len() } else { at }
+    });
+    (ends, is_malformed)
+}
+
+/// What a conversation concluded.
+#[derive(Debug, PartialEq)]
+pub struct Conclusions {
+    /// Hits and misses of the keys that start with `a`, with `b`, and with anything else.
+    pub reads: Vec<(u64, u64)>,
+    pub scope: Scope,
+    pub is_pipe: bool,
+}
+
+/// Shows a conversation all requests and then all replies, and checks that it passes both on unchanged.
+pub fn converse(requests: &[u8], replies: &[u8], cuts: &[u8]) -> Conclusions {
+    thread_local! {
+        static POLICY: SharedPolicy = {
+            let rules = ["a*", "b*", "*"].iter().filter_map(|pattern| rule(&[("pattern", pattern), ("max_keep", "0s")]));
+            SharedPolicy::new(rules.collect(), false, 0).expect("the rules are valid")
+        };
+    }
+    POLICY.with(|policy| {
+        let reads =
+            || policy.lock().snapshot().tallies.into_iter().map(|tally| (tally[Event::Hit], tally[Event::Miss]));
+        let (before, node) = (reads(), Address::Unix("redis.sock".into()).into());
+        let mut conversation = Conversation::new(policy.caller(1, Scope { node, db: 0, login: None }));
+        for (bytes, follow) in [
+            (requests, Conversation::requests as fn(&mut _, &mut Splice, _, &mut Desk)),
+            (replies, Conversation::replies),
+        ] {
+            let (mut output, mut scratch) = (Vec::new(), BytesMut::new());
+            let mut pass = |input: &[u8], ended| {
+                let mut at = 0;
+                loop {
+                    let mut splice = Splice::new(&input[at..], &mut scratch);
+                    follow(
+                        &mut conversation,
+                        &mut splice,
+                        ended,
+                        &mut Desk::new(policy, Moment::default(), Waker::noop()),
+                    );
+                    let (passed, used) = splice.finish();
+                    output.extend(passed);
+                    at += used;
+                    let Some(announcement) = conversation.take_announcement() else { return at };
+                    output.extend(announcement.reply());
+                }
+            };
+            let rest = feed(bytes, cuts, |input| pass(input, false));
+            pass(&rest, true);
+            assert_eq!(output.escape_ascii().to_string(), bytes.escape_ascii().to_string());
+        }
+        conversation.close(&mut Desk::new(policy, Moment::default(), Waker::noop()));
+        assert!(!conversation.is_broken());
+        let reads = reads().zip(before).map(|(after, before)| (after.0 - before.0, after.1 - before.1)).collect();
+        Conclusions { reads, scope: conversation.caller().scope().clone(), is_pipe: conversation.is_pipe() }
+    })
+}
+
+/// Output equals input, and what is concluded does not depend on how the bytes are split.
+pub fn pairing(requests: &[u8], replies: &[u8], cuts: &[u8]) {
+    assert_eq!(converse(requests, replies, cuts), converse(requests, replies, &[]));
+}
+
+/// Without routes a reply is unchanged. With them it is still one whole reply, and names only them.
+pub fn rewriting(bytes: &[u8]) {
+    let Ok(size) = Frame::measure(bytes) else { return };
+    let local = HostPort { host: "proxy.test".to_owned(), port: 7 };
+    for announcement in Form::iter().filter_map(|form| Announcement::new(form, Bytes::copy_from_slice(&bytes[..size])))
+    {
+        for tls in [Tls::default(), Tls { upstream: true, listener: false }] {
+            assert_eq!(announcement.rewrite("node.test", tls, |_| None), &bytes[..size]);
+            let rewritten = announcement.rewrite("node.test", tls, |_| Some(local.clone()));
+            assert_eq!(Frame::measure(&rewritten), Ok(rewritten.len()), "{}", rewritten.escape_ascii());
+            if !tls.upstream {
+                let named =
+                    Announcement::new(announcement.form, rewritten.into()).map(|again| again.addresses("", tls));
+                assert_eq!(named, Some(vec![local.clone()]), "{:?} {}", announcement.form, bytes.escape_ascii());
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! `refresh_ahead`: a fleet loads a hot value once per period.
+
+use std::sync::Mutex;
+use std::thread::sleep;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::support::*;
+
+/// A period of 3516 ms.
+const RULE: &str = "--hot * --max-keep 4s --refresh-ahead 1200ms";
+const PERIOD: u128 = 3516;
+
+fn now() -> u128 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis()
+}
+
+/// A cache-aside application. Its value is the time of the load.
+#[derive(Clone, Copy)]
+struct Application {
+    hello: &'static str,
+    read: &'static str,
+    /// With `VALUE` in the place of the value.
+    write: &'static str,
+    ttl: u128,
+    readers: usize,
+}
+
+const PLAIN: Application =
+    Application { hello: "PING", read: "GET k", write: "SET k VALUE PX 1500", ttl: 1500, readers: 12 };
+
+impl Application {
+    /// Runs readers on three sidecars for two periods after the first load. Returns the times of the loads.
+    fn loads(self) -> Vec<u128> {
+        let redis = Redis::start();
+        let sidecars = [(); 3].map(|()| Sidecar::start(&redis, RULE));
+        let loads = Mutex::new(Vec::new());
+        let reader = |n: usize| {
+            // The write goes through another connection, as in a pool.
+            let (mut reads, mut writes, loads) = (sidecars[n % 3].client(), sidecars[n % 3].client(), &loads);
+            reads.must(self.hello);
+            move || {
+                let asked = now();
+                match reads.say(self.read).trim_matches(['[', ']']).split(' ').next().unwrap() {
+                    "nil" => {
+                        loads.lock().unwrap().push(asked);
+                        sleep(ms(30));
+                        writes.must(&self.write.replace("VALUE", &now().to_string()));
+                    }
+                    // The allowance is for the time between making a value and the server's storing it.
+                    value => assert!(asked.saturating_sub(value.parse().unwrap()) <= self.ttl + PERIOD + 300),
+                }
+                sleep(ms(20));
+            }
+        };
+        // The first value's own expiry is far from its deadline, or it could pass before any reader came.
+        redis.client().must(&format!("SET k {} PX {}", now() + 1500, 1500));
+        under_load(self.readers, reader, || {
+            eventually("the first reload", || !loads.lock().unwrap().is_empty());
+            sleep(ms(2 * PERIOD as u64 + 1500));
+        });
+        loads.into_inner().unwrap()
+    }
+
+    fn assert_one_load_per_period(self) {
+        let loads = self.loads();
+        assert!(loads.len() >= 3 && loads.windows(2).all(|pair| pair[1] - pair[0] > PERIOD / 2), "{loads:?}");
+    }
+}
+
+#[test]
+fn sixty_readers_on_three_sidecars_load_once_per_period() {
+    Application { readers: 60, ..PLAIN }.assert_one_load_per_period();
+}
+
+#[test]
+fn mget_in_resp3_loads_once_per_period() {
+    Application { hello: "HELLO 3", read: "MGET k other", ..PLAIN }.assert_one_load_per_period();
+}
+
+#[test]
+fn a_value_with_a_ttl_shorter_than_the_window_is_not_elected_again_and_again() {
+    let loads = Application { write: "SET k VALUE PX 700", ttl: 700, ..PLAIN }.loads();
+    assert!((3..=6).contains(&loads.len()), "{loads:?}");
+}
+
+/// Reads until the miss comes.
+fn await_election(client: &mut Client) {
+    eventually("a miss is given", || client.say("GET k") == "nil");
+}
+
+/// A sidecar with a window of nearly the whole period, and a key that is about to reach that window.
+fn elected(redis: &Redis, flags: &str) -> Sidecar {
+    let sidecar = Sidecar::start(redis, &format!("--hot * --max-keep 4s --refresh-ahead 3s {flags}"));
+    for key in ["k", "k_memver"] {
+        let deadline = keepwarm::policy::Deadline::of(key.as_bytes(), ms(3_600_000) / 1024, now() as i64 + 3200);
+        redis.client().must(&format!("SET {key} old; PEXPIREAT {key} {}", deadline.mark(0)));
+    }
+    sidecar
+}
+
+#[test]
+fn a_caller_that_refills_with_nx_succeeds() {
+    for (write, reply) in [("SET k new NX EX 60", "OK"), ("SETNX k new", "1")] {
+        let redis = Redis::start();
+        let sidecar = elected(&redis, "--local-cache 1s");
+        await_election(&mut sidecar.client());
+        let mut other = sidecar.client();
+        assert_eq!(
+            other.say(&format!("GET k; {write}; GET k; SET k newer NX; GET k")),
+            format!("old; {reply}; new; nil; new")
+        );
+        assert_eq!(other.say("MULTI; EXEC"), "OK; []");
+        assert_eq!((sidecar.count("elections.refilled"), sidecar.count("plain_pipes")), (1, 0));
+    }
+}
+
+#[test]
+fn a_refill_with_nx_spares_a_value_that_changed_and_borrows_no_right() {
+    let redis = Redis::with("user weak on >pw ~* +@all -multi");
+    let sidecar = elected(&redis, "");
+    let mut client = sidecar.client();
+    await_election(&mut client);
+    let mut weak = sidecar.client();
+    assert_eq!(weak.must("AUTH weak pw").say("SET k new NX; STRLEN k"), "nil; 3");
+    await_election(&mut client);
+    redis.client().must("SET k theirs EX 60");
+    assert_eq!(client.say("SET k ours NX; GET k"), "nil; theirs");
+}
+
+#[test]
+fn a_winner_that_never_writes_costs_two_more_elections_and_nothing_else() {
+    let redis = Redis::start();
+    let sidecar = elected(&redis, "");
+    let (mut client, mut direct, mut made_up) = (sidecar.client(), redis.client(), 0);
+    let deadline = direct.expiry("k").unwrap();
+    eventually("the key expires", || {
+        let replies = client.say("GET k; GET k_memver; MULTI; GET k; EXEC; EXISTS k_memver; EXISTS k");
+        let [get, version, _, _, in_multi, version_exists, exists] = replies.split("; ").collect::<Vec<_>>()[..] else {
+            panic!()
+        };
+        made_up += u32::from(get == "nil" && exists == "1");
+        assert!((version == "old" || version_exists == "0") && (in_multi == "[old]" || exists == "0"), "{replies}");
+        assert!(direct.expiry("k").is_none_or(|expiry| expiry < deadline + 32));
+        exists == "0"
+    });
+    assert_eq!((made_up, sidecar.count("elections.miss_given")), (3, 3));
+}
+
+#[test]
+fn the_miss_is_in_the_connections_protocol_and_never_inside_a_watch() {
+    use std::io::BufRead;
+    let redis = Redis::start();
+    let sidecar = elected(&redis, "");
+    let (mut client, mut watcher) = (sidecar.client(), sidecar.client());
+    watcher.must("WATCH other");
+    client.must("HELLO 3");
+    eventually("a miss is given", || {
+        assert_eq!(watcher.say("GET k"), "old");
+        client.send("GET k");
+        let is_resp3_null = client.0.fill_buf().unwrap().starts_with(b"_\r\n");
+        assert_eq!(client.read() == Reply::Null, is_resp3_null);
+        is_resp3_null
+    });
+}

@@ -1,0 +1,159 @@
+//! Hot keys are renewed, by the stated steps, off the request path.
+
+use crate::support::*;
+
+/// Without a deadline, a step shows at its full size.
+pub const FOREVER: &str = "--max-keep forever --renew-below 2m --base-ttl 1h";
+
+fn each(count: usize, command: impl Fn(usize) -> String) -> String {
+    (0..count).map(|n| command(n) + ";").collect()
+}
+
+#[test]
+fn each_kind_of_read_renews_its_key() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, &format!("--hot k* {FOREVER}"));
+    let mut direct = redis.client();
+    direct
+        .must(&each(5, |n| format!("SET k{n} v EX 60")))
+        .must(&each(4, |n| format!("HSET kh{n} f v; EXPIRE kh{n} 60")));
+    let mut client = sidecar.client();
+    client.must("GET k0; MGET none k1; MULTI; GET k2; MGET k3; EXEC; HGET kh0 f; HMGET kh1 none f; HGETALL kh2; HELLO 3; HGETALL kh3");
+    client.write(b"get k4\r\n").unwrap();
+    sidecar.await_count("renewals", 9);
+    for key in ["k0", "k1", "k2", "k3", "k4", "kh0", "kh1", "kh2", "kh3"] {
+        assert!(direct.int(&format!("TTL {key}")) > 3600, "{key}");
+    }
+    assert!(sidecar.log().contains("rule k*: max_keep forever, no period, renew below 2m by 1 to 9 x 1h"));
+}
+
+#[test]
+fn steps_are_uniform_from_one_to_nine() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, &format!("--hot k* {FOREVER}"));
+    let (mut direct, mut client) = (redis.client(), sidecar.client());
+    direct.must(&each(4500, |n| format!("SET k{n} v EX 100")));
+    eventually("all are renewed", || {
+        client.must(&each(4500, |n| format!("GET k{n}")));
+        sidecar.count("renewals") == 4500
+    });
+    let mut steps = [0; 10];
+    for ttl in direct.all(&each(4500, |n| format!("TTL k{n}"))) {
+        assert!((60..=100).contains(&(ttl.int() % 3600)), "{ttl}");
+        steps[ttl.int() as usize / 3600] += 1;
+    }
+    // Each count is 500 with a standard deviation of 21.
+    assert!(steps[0] == 0 && steps[1..].iter().all(|count| (380..620).contains(count)), "{steps:?}");
+}
+
+#[test]
+fn the_first_rule_that_covers_a_key_decides() {
+    let redis = Redis::start();
+    let forever = "max_keep = 'forever'\nrenew_below = '2m'\nbase_ttl = '1h'";
+    let rules = format!(
+        "[[rule]]\npattern = 'a:off:*'\nmax_keep = '0s'\n\
+         [[rule]]\npattern = ['a:*', 'b:?']\nexclude = '*:draft'\n{forever}\n\
+         [[rule]]\npattern = 'c:*'\ndb = 2\n{forever}\n\
+         [[rule]]\npattern = 'dry:*'\ndry_run = true\n{forever}"
+    );
+    let sidecar = Sidecar::configured(&redis, &rules);
+    let keys =
+        [(0, "a:off:1"), (0, "a:1:draft"), (0, "b:12"), (0, "c:1"), (0, "dry:1"), (0, "a:1"), (5, "b:1"), (2, "c:1")];
+    for (db, key) in keys {
+        sidecar.client().must(&format!("SELECT {db}; SET {key} v EX 60; GET {key}"));
+    }
+    sidecar.await_count("renewals", 3);
+    sidecar.await_count("dry_run.renewal", 1);
+    let is_renewed = keys.map(|(db, key)| redis.client().int(&format!("SELECT {db}; TTL {key}")) > 60);
+    assert_eq!(is_renewed, [false, false, false, false, false, true, true, true]);
+}
+
+#[test]
+fn a_key_is_hot_from_min_hits_within_the_window() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, &format!("--hot * --min-hits 3 --window 1m {FOREVER}"));
+    let mut client = sidecar.client();
+    client.must("SET cool v EX 60; SET hot v EX 60; GET cool; GET cool; GET hot; GET hot; GET hot");
+    sidecar.await_count("renewals", 1);
+    assert!(client.int("TTL hot") > 60 && client.int("TTL cool") <= 60);
+    assert_eq!(sidecar.count("checks"), 1);
+}
+
+#[test]
+fn commands_grow_with_time_and_not_with_reads() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, &format!("--hot k {FOREVER}"));
+    let (mut client, start) = (sidecar.client(), std::time::Instant::now());
+    client.must("SET k v EX 60");
+    for _ in 0..100 {
+        client.must(&"GET k;".repeat(1000));
+    }
+    sidecar.await_count("renewals", 1);
+    assert!(sidecar.count("checks") <= start.elapsed().as_secs() + 1);
+    assert_eq!(redis.calls("pexpireat"), 1);
+}
+
+#[test]
+fn a_renewal_that_hangs_delays_no_request() {
+    let redis = Redis::start();
+    let (blocked, is_blocked) = std::sync::mpsc::channel();
+    let tap = Tap::start(redis.port, move |is_own, _, _| {
+        if is_own {
+            let _test_is_over = blocked.send(());
+            std::thread::sleep(PATIENCE);
+        }
+    });
+    let sidecar = Sidecar::at(tap.port, &format!("--hot * {FOREVER}"));
+    let mut client = sidecar.client();
+    client.must("SET k v EX 60; GET k");
+    is_blocked.recv_timeout(PATIENCE).unwrap();
+    assert_eq!(client.say("GET k; SET k w; GET k"), "v; OK; w");
+    sidecar.await_count("renewals_failed.unreachable", 1);
+}
+
+#[test]
+fn a_replicas_reads_renew_on_its_primary() {
+    let primary = Redis::start();
+    let replica = primary.replica();
+    let sidecar = Sidecar::start(&replica, &format!("--hot * {FOREVER}"));
+    primary.client().must("SET k v EX 60");
+    let mut client = sidecar.client();
+    eventually("the renewal is replicated", || client.int("GET k; TTL k") > 3600);
+    assert!(primary.client().int("TTL k") > 3600);
+}
+
+#[test]
+fn a_failure_is_logged_once_with_its_remedy_and_troubles_no_client() {
+    let mut primary = Redis::start();
+    primary.client().must(&each(20, |n| format!("SET k{n} v EX 60")));
+    let replica = primary.replica();
+    primary.process.kill();
+    let sidecar = Sidecar::start(&replica, &format!("--hot * {FOREVER}"));
+    let mut client = sidecar.client();
+    for n in 0..3 {
+        assert_eq!(client.say(&format!("GET k{n}")), "v");
+        sidecar.await_count("renewals_failed", n + 1);
+    }
+    assert_eq!(sidecar.log().matches("READONLY: it is a replica; point upstream at its primary").count(), 1);
+}
+
+#[test]
+fn a_server_that_is_loading_is_waited_for() {
+    let redis = Redis::with("key-load-delay 2000; loading-process-events-interval-bytes 1024; rdbcompression no");
+    let (mut admin, stats) = (redis.client(), redis.client());
+    admin.must("DEBUG POPULATE 500 filler 1024; SET k v EX 60");
+    let reloading = std::sync::Mutex::new((Some(admin), stats));
+    let tap = Tap::start(redis.port, move |is_own, _, _| {
+        let (admin, stats) = &mut *reloading.lock().unwrap();
+        if let Some(mut admin) = admin.take_if(|_| is_own) {
+            admin.send("DEBUG RELOAD");
+            eventually("it is loading", || stats.say("INFO persistence").contains("\nloading:1"));
+        }
+    });
+    let sidecar = Sidecar::at(tap.port, &format!("--hot k {FOREVER}"));
+    let mut client = sidecar.client();
+    client.must("GET k");
+    sidecar.await_count("renewals_failed.loading", 1);
+    assert!(sidecar.log().contains("LOADING: the server is reading its data"));
+    eventually("renewal resumes", || client.say("GET k") == "v" && client.int("TTL k") > 3600);
+}
