@@ -17,11 +17,15 @@ fn follow(mut port: u16, commands: &str) -> (Client, String) {
     }
 }
 
-/// The local port for a node.
 pub fn route(sidecar: &Sidecar, node: &Redis) -> u16 {
+    *routes(sidecar, node).first().expect("a route is open")
+}
+
+/// The local ports for a node: one for each name that it is announced under.
+fn routes(sidecar: &Sidecar, node: &Redis) -> Vec<u16> {
     let routes = sidecar.json("/status")["routes"].clone();
     let is_node = |route: &&serde_json::Value| route["node"].as_str().unwrap().ends_with(&format!(":{}", node.port));
-    routes.as_array().unwrap().iter().find(is_node).expect("a route is open")["port"].as_u64().unwrap() as u16
+    routes.as_array().unwrap().iter().filter(is_node).map(|route| route["port"].as_u64().unwrap() as u16).collect()
 }
 
 /// Whether a reply holds a node's port as a number of its own.
@@ -52,11 +56,8 @@ fn no_reply_names_a_real_node() {
         for (query, named) in &queries[..if Redis::major() > 6 { 6 } else { 5 }] {
             for hello in ["HELLO 2", "HELLO 3"] {
                 let reply = sidecar.client().must(hello).say(query);
-                let local = route(&sidecar, &nodes[*named]);
-                assert!(
-                    reply.contains("proxy.test") && names_port(&reply, local) && (11000..=11900).contains(&local),
-                    "{reply}"
-                );
+                let local = routes(&sidecar, &nodes[*named]).into_iter().find(|&port| names_port(&reply, port));
+                assert!(reply.contains("proxy.test") && matches!(local, Some(11000..=11900)), "{reply}");
                 assert!(!reply.contains("127.0.0.1") && !reply.contains("localhost"), "{reply}");
                 assert!(!nodes.iter().any(|node| names_port(&reply.replace("offset ", "x"), node.port)), "{reply}");
             }
@@ -65,7 +66,9 @@ fn no_reply_names_a_real_node() {
             assert_eq!(Client::connect(route(&sidecar, node)).say("CLUSTER MYID"), node.client().say("CLUSTER MYID"));
         }
         let replication = Client::connect(route(&sidecar, &nodes[3])).say("ROLE; INFO replication");
-        assert_eq!(replication.matches(&route(&sidecar, &nodes[0]).to_string()).count(), 2, "{replication}");
+        let mentions =
+            routes(&sidecar, &nodes[0]).into_iter().map(|port| replication.matches(&port.to_string()).count());
+        assert_eq!(mentions.sum::<usize>(), 2, "{replication}");
     }
 }
 
@@ -106,7 +109,9 @@ fn keys_are_renewed_on_their_owner_through_resharding_and_failover() {
     nodes[1].client().must(&format!("CLUSTER SETSLOT {slot} IMPORTING {from}"));
     nodes[0].client().must(&format!("CLUSTER SETSLOT {slot} MIGRATING {to}"));
     renewed(sidecar.port, "", "{f}:moving");
-    [1, 0, 2].into_iter().for_each(|n| drop(nodes[n].client().must(&format!("CLUSTER SETSLOT {slot} NODE {to}"))));
+    for n in [1, 0, 2] {
+        nodes[n].client().must(&format!("CLUSTER SETSLOT {slot} NODE {to}"));
+    }
     renewed(sidecar.port, "", "{f}:moved");
 
     nodes[3].client().must("CLUSTER FAILOVER");

@@ -16,7 +16,7 @@ fn waiters_get_the_value_however_it_is_written() {
     let fills = [
         (sidecar.port, "SET KEY v"),
         (sidecar.port, "MULTI; MSET KEY v; EXPIRE KEY 60; EXEC"),
-        (sidecar.port, "EVAL redis.call('set',KEYS[1],'v') 1 KEY"),
+        (sidecar.port, "EVAL redis.call('set','KEY','v') 0"),
         (other.port, "SET KEY v"),
     ];
     for (n, (port, fill)) in fills.into_iter().enumerate() {
@@ -33,6 +33,20 @@ fn waiters_get_the_value_however_it_is_written() {
         assert!(waiters[1..].iter_mut().all(|waiter| waiter.read().to_string() == "v"), "{fill}");
     }
     assert_eq!((sidecar.count("holds.filled"), sidecar.count("holds")), (80, 80));
+}
+
+#[test]
+fn the_loaders_connection_waits_only_when_a_pool_may_have_lent_it_out() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, RULE);
+    let (mut first, mut waiter) = (sidecar.client(), sidecar.client());
+    assert_eq!([(); 5].map(|()| first.say("GET k")), ["nil"; 5]);
+    waiter.send("GET k");
+    held(&sidecar, 1);
+    first.send("GET k");
+    held(&sidecar, 2);
+    sidecar.client().must("SET k v");
+    assert_eq!([first.read().to_string(), waiter.read().to_string()], ["v", "v"]);
 }
 
 #[test]

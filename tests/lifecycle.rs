@@ -123,3 +123,16 @@ fn threads_follow_the_allowed_cpus_unless_set() {
     assert!((0..6).all(|_| sidecar.client().say("PING") == "PONG"));
     assert_eq!(sidecar.process.status("Threads"), 3);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn closed_connections_leave_no_file_open() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, "");
+    let before = sidecar.process.open_files();
+    for commands in ["PING", "SUBSCRIBE a", "BLPOP q 0", "MULTI", "MONITOR", "QUIT"] {
+        sidecar.client().send(commands);
+    }
+    sidecar.await_count("connections_closed", 6);
+    eventually("the files are closed", || sidecar.process.open_files() <= before);
+}

@@ -240,7 +240,9 @@ fn memory_is_bounded_in_bytes() {
     let mut client = sidecar.client();
     client.must("DEBUG POPULATE 200 k 500000");
     eventually("the cache has filled", || {
-        (0..200).for_each(|n| drop(client.must(&format!("GET k:{n}; GET k:{n}"))));
+        for n in 0..200 {
+            client.must(&format!("GET k:{n}; GET k:{n}"));
+        }
         sidecar.count("local_cache_bytes") > 24 << 20
     });
     assert!(sidecar.count("local_cache_bytes") <= 32 << 20);

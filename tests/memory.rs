@@ -99,3 +99,29 @@ fn an_idle_connection_costs_under_8_kib_even_after_a_burst() {
     }
     eventually("memory has fallen", || sidecar.process.status("RssAnon").saturating_sub(before) < 8 * CLIENTS);
 }
+
+#[test]
+fn a_request_allocates_nothing() {
+    const ROUNDS: u64 = 5000;
+    let redis = Redis::start();
+    let mut source = keepwarm::config::Source::default();
+    let upstream = format!("127.0.0.1:{}", redis.port);
+    for (name, value) in
+        [("listen", "127.0.0.1:0"), ("upstream", &upstream), ("threads", "1"), ("pattern", "k*"), ("max_keep", "1h")]
+    {
+        source.overrides.set(keepwarm::config::Setting::named(name).unwrap(), String::new(), vec![value.to_owned()]);
+    }
+    let runtime = keepwarm::net::runtime().unwrap();
+    let server = runtime.block_on(keepwarm::net::Server::start(source.load().unwrap())).unwrap();
+    let mut client = Client::connect(server.address.to_string().rsplit(':').next().unwrap().parse().unwrap());
+    // Only this thread is counted, and it does nothing but run the proxy.
+    let counted = allocation_counter::measure(|| {
+        let load = runtime.spawn_blocking(move || {
+            for _ in 0..ROUNDS {
+                client.must("SET k v EX 3600").must("GET k").must("GET none; MGET k other; PING");
+            }
+        });
+        runtime.block_on(load).unwrap();
+    });
+    assert!(counted.count_total < ROUNDS / 5, "{} allocations", counted.count_total);
+}

@@ -157,3 +157,14 @@ fn a_server_that_is_loading_is_waited_for() {
     assert!(sidecar.log().contains("LOADING: the server is reading its data"));
     eventually("renewal resumes", || client.say("GET k") == "v" && client.int("TTL k") > 3600);
 }
+
+#[test]
+fn a_reloaded_key_is_checked_at_its_first_hit_however_short_its_ttl() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, &format!("--hot k {FOREVER}"));
+    let mut client = sidecar.client();
+    for reloads in 1..=3 {
+        client.must("DEL k; GET k; SET k v EX 60; GET k");
+        sidecar.await_count("renewals", reloads);
+    }
+}

@@ -99,7 +99,7 @@ impl Conversation {
             return Err(Stop::Incomplete);
         }
         if let Rest::Judge(len) = self.rest {
-            self.report(len, self.frame.holds_blob().then_some(Hit { len: None, is_plain: false }), desk);
+            self.report(len, Read::Hash, self.frame.holds_blob().then_some(Hit { len: None, is_plain: false }), desk);
         }
         Ok(())
     }
@@ -115,18 +115,18 @@ impl Conversation {
         if desk.features.local_cache {
             self.local.was_allowed(kind, desk.now);
         }
-        if self.report(key_len, hit, desk) { Rest::Cut } else { Rest::Pass }
+        if self.report(key_len, kind, hit, desk) { Rest::Cut } else { Rest::Pass }
     }
 
     /// Reports the read at the front of the ledger, and removes it. Returns true if the caller is elected.
     #[inline]
-    fn report(&mut self, key_len: u16, hit: Option<Hit>, desk: &mut Desk) -> bool {
+    fn report(&mut self, key_len: u16, kind: Read, hit: Option<Hit>, desk: &mut Desk) -> bool {
         let (key, now) = (self.ledger.front_bytes(key_len.into()), desk.now);
         let is_elected = match hit {
             _ if self.is_in_doubt => false,
             Some(hit) => desk.policy().hit(&self.caller, key, hit, now),
             None => {
-                desk.policy().miss(&self.caller, key, now);
+                desk.policy().miss(&self.caller, key, kind != Read::Hash, now);
                 false
             }
         };

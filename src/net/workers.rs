@@ -4,6 +4,7 @@
 use std::io;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle, Runtime};
 
@@ -23,11 +24,12 @@ impl Workers {
     /// The calling runtime is the first worker. The others live as long as the process.
     pub fn start(threads: NonZero<usize>) -> io::Result<Self> {
         let mut handles = vec![Handle::current()];
+        tokio::spawn(return_memory());
         for number in 1..threads.get() {
             let runtime = runtime()?;
             handles.push(runtime.handle().clone());
             let thread = std::thread::Builder::new().name(format!("worker-{number}"));
-            thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+            thread.spawn(move || runtime.block_on(return_memory()))?;
         }
         Ok(Self { handles, next: AtomicUsize::new(0) })
     }
@@ -40,5 +42,13 @@ impl Workers {
     pub fn spawn<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(bool) -> F) {
         let worker = &self.handles[self.next.fetch_add(1, Relaxed) % self.handles.len()];
         worker.spawn(task(worker.id() != Handle::current().id()));
+    }
+}
+
+/// The allocator hands a thread's free pages back only when that thread calls it, as an idle one does not.
+async fn return_memory() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        mimalloc::collect(true);
     }
 }

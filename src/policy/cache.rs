@@ -60,8 +60,8 @@ struct Feed {
 
 struct Copy {
     feed: FeedId,
-    /// The value as a bulk string, which both protocols write alike.
-    reply: Box<[u8]>,
+    /// The value as a bulk string, which both protocols write alike. None until a fill succeeds.
+    reply: Option<Box<[u8]>>,
     until: Moment,
     refresh_at: Moment,
     /// The fill that may replace it. Dropping the copy voids a fill that is on its way.
@@ -73,7 +73,8 @@ struct Size;
 
 impl Weighter<Box<[u8]>, Vec<Copy>> for Size {
     fn weight(&self, key: &Box<[u8]>, copies: &Vec<Copy>) -> u64 {
-        (128 + key.len() + copies.iter().map(|copy| 64 + copy.reply.len()).sum::<usize>()) as u64
+        (128 + key.len() + copies.iter().map(|copy| 64 + copy.reply.as_deref().map_or(0, <[u8]>::len)).sum::<usize>())
+            as u64
     }
 }
 
@@ -112,7 +113,7 @@ impl Cache {
     #[inline]
     pub(super) fn get(&self, feed: FeedId, key: &[u8], now: Moment) -> Option<(&[u8], bool)> {
         let copy = self.copies.get(key)?.iter().find(|copy| copy.feed == feed && now < copy.until)?;
-        Some((&copy.reply, now >= copy.refresh_at))
+        Some((copy.reply.as_ref()?, now >= copy.refresh_at))
     }
 
     /// Asks for a copy, unless there is a recent one or one is on its way.
@@ -141,7 +142,7 @@ impl Cache {
         copies.retain(|copy| now < copy.until.max(copy.refresh_at));
         match copies.iter_mut().find(|copy| copy.feed == feed) {
             Some(copy) => (copy.ticket, copy.refresh_at) = (ticket, now + REFRESH),
-            None => copies.push(Copy { feed, reply: [].into(), until: now, refresh_at: now + REFRESH, ticket }),
+            None => copies.push(Copy { feed, reply: None, until: now, refresh_at: now + REFRESH, ticket }),
         }
     }
 
@@ -154,8 +155,8 @@ impl Cache {
     pub fn filled(&mut self, fill: Fill, read: Option<(&[u8], Option<Duration>)>, sent: Stamp) {
         let Some(mut copies) = self.copies.peek_mut(&fill.key) else { return };
         let Some(copy) = copies.iter_mut().find(|copy| copy.ticket == fill.ticket) else { return };
-        let (reply, ttl) = read.unwrap_or((&[], Some(Duration::ZERO)));
-        copy.reply = reply.into();
+        copy.reply = read.map(|(reply, _)| reply.into());
+        let ttl = read.map_or(Some(Duration::ZERO), |(_, ttl)| ttl);
         // Counted from before the server looked, and short of its rounding to a millisecond.
         copy.until = sent.at + ttl.map_or(fill.keep, |ttl| fill.keep.min(ttl.saturating_sub(Duration::from_millis(1))));
         copy.refresh_at = sent.at + REFRESH.min(fill.keep / 2);

@@ -53,10 +53,9 @@ impl Elections {
         self.0.get(&id).filter(|won| won.miss_given && *won.key == *key).map(|won| won.mark)
     }
 
-    pub fn written(&mut self, id: KeyId, tallies: &mut [Tally]) {
-        if let Some(won) = self.0.remove(&id) {
-            tallies[won.rule].count(Event::Refilled);
-        }
+    /// Returns whether the write ends an election.
+    pub fn written(&mut self, id: KeyId, tallies: &mut [Tally]) -> bool {
+        self.0.remove(&id).map(|won| tallies[won.rule].count(Event::Refilled)).is_some()
     }
 
     pub fn sweep(&mut self, tallies: &mut [Tally], now: Moment) {

@@ -23,13 +23,28 @@ const COOL_OFF: u32 = 20;
 
 enum State {
     Loading {
-        loader: u64,
+        loader: Loader,
         next_probe: Moment,
         waiters: HashMap<u64, Waker>,
     },
     /// Misses that the server sent just before the write may still be on their way.
     Landed,
     Cooling,
+}
+
+/// The connection that got the first miss.
+struct Loader {
+    id: u64,
+    has_looked_again: bool,
+}
+
+impl State {
+    /// Whether `caller` would wait for somebody else. A pool lends the loader's connection to the next
+    /// thread, so among other waiters its reads wait too, but for one: the loader's double check.
+    fn is_loading_for(&self, caller: u64) -> bool {
+        let Self::Loading { loader, waiters, .. } = self else { return false };
+        loader.id != caller || (loader.has_looked_again && !waiters.is_empty())
+    }
 }
 
 struct Flight {
@@ -74,13 +89,19 @@ impl Flights {
 
     /// A caller is about to get a real miss. Returns false if there is no room to note it.
     pub fn missed(&mut self, key: KeyId, caller: u64, limit: Duration, now: Moment) -> bool {
-        match self.flights.get(&key) {
-            Some(Flight { state: State::Loading { waiters, .. }, .. }) if !waiters.is_empty() => {}
-            Some(Flight { state: State::Loading { .. } | State::Cooling, until, .. }) if now < *until => {}
-            None if self.flights.len() >= MAX_FLIGHTS => return false,
+        let is_full = self.flights.len() >= MAX_FLIGHTS;
+        match self.flights.get_mut(&key) {
+            Some(Flight { state: State::Loading { loader, waiters, .. }, until, .. })
+                if now < *until || !waiters.is_empty() =>
+            {
+                loader.has_looked_again |= loader.id == caller;
+            }
+            Some(Flight { state: State::Cooling, until, .. }) if now < *until => {}
+            None if is_full => return false,
             _ => {
-                let next_probe = now + probe_interval(limit);
-                let state = State::Loading { loader: caller, next_probe, waiters: HashMap::default() };
+                let (loader, next_probe) =
+                    (Loader { id: caller, has_looked_again: false }, now + probe_interval(limit));
+                let state = State::Loading { loader, next_probe, waiters: HashMap::default() };
                 self.flights.insert(key, Flight { state, until: now + limit, limit });
             }
         }
@@ -127,8 +148,8 @@ impl Policy {
         let id = caller.in_db(key);
         let flight = self.flights.flights.get(&id).filter(|flight| now < flight.until)?;
         let (until, is_loading) = match flight.state {
-            State::Loading { loader, .. } if loader != caller.id => (flight.until, true),
             State::Landed => (now + flight.limit, false),
+            _ if flight.state.is_loading_for(caller.id) => (flight.until, true),
             _ => return None,
         };
         let rule = self.rule_for(caller.scope.db, key)?;
@@ -147,9 +168,8 @@ impl Policy {
     pub fn hold_on(&mut self, caller: &Caller, hold: &mut Hold, key: &[u8], was_probe: bool) -> bool {
         let id = caller.in_db(key);
         let holds = match self.flights.flights.get(&id).map(|flight| &flight.state) {
-            Some(State::Loading { loader, .. }) => *loader != caller.id,
             Some(State::Landed) => was_probe,
-            _ => false,
+            state => state.is_some_and(|state| state.is_loading_for(caller.id)),
         };
         if holds && id != hold.key {
             self.flights.leave(std::mem::replace(&mut hold.key, id), caller.id);

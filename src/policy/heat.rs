@@ -5,6 +5,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::KeyId;
+use super::plan::CHECK_EVERY;
 use crate::clock::Moment;
 use crate::config::Rule;
 
@@ -20,6 +21,8 @@ pub(super) struct Heat {
     pub hits: u32,
     pub rule: u16,
     pub was_checked: bool,
+    /// Whether a read since the last check could have been answered with a miss.
+    pub may_elect: bool,
 }
 
 impl Heat {
@@ -49,8 +52,17 @@ impl HeatTable {
     /// Starts following a key, if there is room.
     pub fn admit(&mut self, key: KeyId, rule: usize) -> Option<&mut Heat> {
         let start = Moment::default();
-        let heat = Heat { window_end: start, next_check: start, hits: 0, rule: rule as u16, was_checked: false };
+        let rule = rule as u16;
+        let heat = Heat { window_end: start, next_check: start, hits: 0, rule, was_checked: false, may_elect: false };
         (self.keys.len() < MAX_KEYS).then(|| self.keys.entry(key).or_insert(heat))
+    }
+
+    /// The key gets a new value, whose TTL may end before the next check: its first hit brings that
+    /// forward. A key that is further from its check is in a queue, or in a dry run.
+    pub fn reloading(&mut self, key: KeyId, now: Moment) {
+        if let Some(heat) = self.get(key).filter(|heat| heat.next_check <= now + CHECK_EVERY) {
+            heat.next_check = now;
+        }
     }
 
     pub fn len(&self) -> usize {

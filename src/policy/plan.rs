@@ -52,7 +52,7 @@ pub fn is_due(rule: &Rule, ttl: i64) -> bool {
 }
 
 /// The longest time between checks of a hot key.
-const CHECK_EVERY: Duration = Duration::from_secs(1);
+pub(super) const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 /// The time between checks: short enough that a key cannot slip from "not due" to expired.
 pub fn check_interval(rule: &Rule) -> Duration {

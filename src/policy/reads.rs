@@ -33,11 +33,15 @@ impl Policy {
         is_elected
     }
 
-    pub fn miss(&mut self, caller: &Caller, key: &[u8], now: Moment) {
+    /// Counts a miss. A hash read can miss a field of a key that exists, so only others are `is_whole`.
+    pub fn miss(&mut self, caller: &Caller, key: &[u8], is_whole: bool, now: Moment) {
         self.reads.misses += 1;
         self.detector.read(caller.scope.db, key, false, &mut self.rng, now);
         let Some(rule) = self.rule_for_read(caller, key) else { return };
         self.tallies[rule].count(Event::Miss);
+        if is_whole {
+            self.heat.reloading(caller.on_node(key), now);
+        }
         if let Some(limit) = self.rules[rule].hold_misses
             && !self.flights.missed(caller.in_db(key), caller.id, limit, now)
         {
@@ -79,7 +83,9 @@ impl Policy {
         if !(self.flights.is_empty() && self.elections.is_empty()) {
             let id = caller.in_db(key);
             self.flights.land(id, now);
-            self.elections.written(id, &mut self.tallies);
+            if self.elections.written(id, &mut self.tallies) {
+                self.heat.reloading(caller.on_node(key), now);
+            }
         }
     }
 
@@ -137,6 +143,7 @@ impl Policy {
         let index = usize::from(heat.rule);
         let rule = &self.rules[index];
         self.tallies[index].count(Event::Hit);
+        heat.may_elect |= hit.is_plain;
         if !heat.hit(rule, now) {
             return Some(index);
         }
@@ -149,7 +156,7 @@ impl Policy {
             None => {}
         }
         if is_due {
-            self.queue_check(caller, key, hit.is_plain, now);
+            self.queue_check(caller, key, now);
         }
         Some(index)
     }

@@ -12,6 +12,9 @@ use crate::config::{Address, Keep};
 /// How long a queued key is not queued again. Every check ends sooner, in [`Policy::finish`].
 const QUEUED: Duration = Duration::from_mins(1);
 
+/// How soon a key is looked at again after a write or its expiry overtook a check.
+const RETRY: Duration = Duration::from_millis(100);
+
 /// A replica names its primary, which may be moving the slot, to a node that failed over.
 const MAX_REDIRECTS: u8 = 4;
 
@@ -22,15 +25,13 @@ pub struct Check {
     pub asking: bool,
     db: u32,
     heat: KeyId,
-    /// Whether the read that queued it could be answered with a miss.
-    may_elect: bool,
     redirects: u8,
 }
 
 impl Policy {
     /// Queues a check of a hot key that is due for one.
     #[cold]
-    pub(super) fn queue_check(&mut self, caller: &Caller, key: &[u8], may_elect: bool, now: Moment) {
+    pub(super) fn queue_check(&mut self, caller: &Caller, key: &[u8], now: Moment) {
         let id = caller.on_node(key);
         let Some(heat) = self.heat.get(id) else { return };
         let index = usize::from(heat.rule);
@@ -43,7 +44,7 @@ impl Policy {
             return self.tallies[index].count(guard.into());
         }
         let own_scope = self.has_own_login.then(|| Scope { login: None, ..caller.scope.clone() });
-        let check = || Check { key: key.into(), asking: false, db: caller.scope.db, heat: id, may_elect, redirects: 0 };
+        let check = || Check { key: key.into(), asking: false, db: caller.scope.db, heat: id, redirects: 0 };
         // Under a flood of new keys, those that have proved hot go on being renewed.
         let urgent = heat.was_checked || heat.hits > rule.min_hits;
         if self.checks.push(own_scope.as_ref().unwrap_or(&caller.scope), key, urgent, check) {
@@ -79,6 +80,7 @@ impl Policy {
         };
         let plan = plan::plan(rule, &check.key, expiry, self.rng.random_range(STEPS));
         let would_elect = plan::would_elect(rule, &check.key, expiry).filter(|_| rule.dry_run);
+        let may_elect = self.heat.get(check.heat).is_some_and(|heat| heat.may_elect);
         let (why, next) = match (plan, would_elect) {
             (_, Some(left)) => (Event::WouldElect, Next::NotBefore(left)),
             (Plan::Leave { why, opens_in }, _) => (why, Next::By(opens_in)),
@@ -87,7 +89,7 @@ impl Policy {
                 let due_in = plan::span(to - expiry.at + expiry.ttl).saturating_sub(rule.renew_below);
                 (Event::WouldRenew, Next::NotBefore(due_in.min(plan::span(expiry.ttl))))
             }
-            (Plan::Elect { .. }, _) if rule.dry_run || !check.may_elect => (Event::AtDeadline, Next::By(None)),
+            (Plan::Elect { .. }, _) if rule.dry_run || !may_elect => (Event::AtDeadline, Next::By(None)),
             _ => return Some((check, plan)),
         };
         self.schedule(&check, index, why, next, now);
@@ -138,7 +140,8 @@ impl Policy {
     }
 
     fn settle(&mut self, check: &Check, rule: Option<usize>, event: Event, by: Option<Duration>, now: Moment) {
-        self.schedule(check, rule, event, Next::By(by), now);
+        let was_overtaken = matches!(event, Event::Gone | Event::Changed | Event::Lost);
+        self.schedule(check, rule, event, Next::By(by.or(was_overtaken.then_some(RETRY))), now);
     }
 
     fn schedule(&mut self, check: &Check, rule: Option<usize>, event: Event, next: Next, now: Moment) {
@@ -147,7 +150,7 @@ impl Policy {
             plan::check_interval(&self.rules[rule])
         });
         if let Some(heat) = self.heat.get(check.heat) {
-            heat.was_checked = true;
+            (heat.was_checked, heat.may_elect) = (true, false);
             heat.next_check = match next {
                 Next::By(sooner) => now + sooner.map_or(usual, |sooner| usual.min(sooner + Duration::from_millis(1))),
                 Next::NotBefore(later) => now + usual.max(later),

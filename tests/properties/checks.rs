@@ -157,8 +157,8 @@ pub fn rewriting(bytes: &[u8]) {
             let rewritten = announcement.rewrite("node.test", tls, |_| Some(local.clone()));
             assert_eq!(Frame::measure(&rewritten), Ok(rewritten.len()), "{}", rewritten.escape_ascii());
             if !tls.upstream {
-                let named =
-                    Announcement::new(announcement.form, rewritten.into()).map(|again| again.addresses("", tls));
+                let again = Announcement::new(announcement.form, rewritten.into());
+                let named = again.map(|again| again.addresses(&local.host, tls));
                 assert_eq!(named, Some(vec![local.clone()]), "{:?} {}", announcement.form, bytes.escape_ascii());
             }
         }

@@ -6,6 +6,7 @@ mod process;
 mod redis;
 mod sidecar;
 mod tap;
+mod tokens;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{scope, sleep};
@@ -18,6 +19,7 @@ pub use redis::{Cluster, Redis};
 pub use rustix::process::Signal;
 pub use sidecar::{Sidecar, keepwarm, run};
 pub use tap::Tap;
+pub use tokens::round;
 
 /// Far longer than anything takes, even on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(30);

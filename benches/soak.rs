@@ -1,0 +1,132 @@
+//! `cargo bench --bench soak [MINUTES]`: every feature on, mixed clients, churn, reloads and server restarts.
+//!
+//! Every reply carries a token that ties it to its request. Memory and file descriptors must stay flat.
+#![allow(clippy::unwrap_used, reason = "a panic is how the soak fails")]
+
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::io::{self, ErrorKind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread::sleep;
+use std::time::Duration;
+
+use support::{Client, Redis, Reply, Sidecar, ms, round, under_load};
+
+const RULE: &str = "[[rule]]\npattern = 'k:*'\nmax_keep = '4s'\n\
+                    refresh_ahead = '500ms'\nhold_misses = '50ms'\njitter = '10%'\nlocal_cache = '1s'\n";
+
+/// One step of a client, given its number and a token that is used once.
+type Step = fn(&mut Client, usize, u64) -> io::Result<()>;
+
+/// Each kind of client: how it starts a connection, what it does, and how many steps a connection lasts.
+const KINDS: [(&str, Step, u64); 7] = [
+    ("PING", round, u64::MAX),
+    ("HELLO 3; SELECT 1", round, 3),
+    ("AUTH app pw", cache_aside, u64::MAX),
+    ("HELLO 3 AUTH app pw", cache_aside, 200),
+    ("PING", many_keys, 1000),
+    ("HELLO 3", messages, 50),
+    ("SELECT 2", large_value, 20),
+];
+
+fn main() {
+    let minutes: u32 = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(20);
+    let mut redis = Redis::with("user app on >pw ~* &* +@all");
+    let (sidecar, steps) = (Sidecar::configured(&redis, RULE), AtomicU64::new(0));
+    let worker = |owner: usize| {
+        let (sidecar, steps, (greeting, step, lifetime)) = (&sidecar, &steps, KINDS[owner % KINDS.len()]);
+        let (mut client, mut age) = (None, 0);
+        move || {
+            let connected = client.get_or_insert_with(|| sidecar.client());
+            let greeted = if age == 0 { answers(connected, greeting).map(drop) } else { Ok(()) };
+            let outcome = greeted.and_then(|()| step(connected, owner, steps.fetch_add(1, Relaxed)));
+            age += 1;
+            if let Err(error) = &outcome {
+                assert!(!matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut), "a request hangs");
+            }
+            if outcome.is_err() || age == lifetime {
+                (client, age) = (None, 0);
+            }
+            sleep(ms(if outcome.is_ok() { 1 } else { 20 }));
+        }
+    };
+    let samples: Vec<_> = under_load(3 * KINDS.len(), worker, || {
+        let minute = |minute| {
+            let (mut memory, mut files) = (0, 0);
+            for second in 0..60 {
+                match second {
+                    10 => redis.restart(),
+                    25 => sidecar.reload(""),
+                    26 | 40 => sidecar.reload(RULE),
+                    _ => {}
+                }
+                sleep(Duration::from_secs(1));
+                (memory, files) =
+                    (memory.max(sidecar.process.status("VmRSS")), files.max(sidecar.process.open_files()));
+            }
+            let counts = ["renewals", "elections.won", "holds", "jittered_writes", "local_hits"].map(|name| {
+                assert!(sidecar.count(name) > 0, "{name} is not exercised");
+                format!("{name} {}", sidecar.count(name))
+            });
+            println!(
+                "minute {minute}: {} steps, peak {memory} KiB, {files} files; {}",
+                steps.load(Relaxed),
+                counts.join(", ")
+            );
+            (memory, files)
+        };
+        (1..=minutes).map(minute).collect()
+    });
+    let (early, late) = samples.split_at(samples.len().div_ceil(4));
+    let (memory, files) = early.iter().fold((0, 0), |most, sample| (most.0.max(sample.0), most.1.max(sample.1)));
+    assert!(late.iter().all(|sample| sample.0 <= memory * 5 / 4 && sample.1 <= files + 10), "something grows");
+    assert_eq!(sidecar.count("connections_closed.unpaired") + sidecar.count("plain_pipes"), 0);
+}
+
+/// The replies as text. An error, which a restart can cause, ends the connection.
+fn answers(client: &mut Client, commands: &str) -> io::Result<Vec<String>> {
+    let text =
+        |reply| if let Reply::Error(error) = reply { Err(io::Error::other(error)) } else { Ok(reply.to_string()) };
+    client.try_all(commands)?.into_iter().map(text).collect()
+}
+
+/// Shares a few hot keys with other clients, and loads one that is missing. A value names its key.
+fn cache_aside(client: &mut Client, owner: usize, token: u64) -> io::Result<()> {
+    let key = format!("k:shared:{}", token % 16);
+    let value = answers(client, &format!("GET {key}"))?.remove(0);
+    if value == "nil" {
+        sleep(ms(10));
+        answers(client, &format!("SET {key} {key}/{token} PX 2000 {}", ["", "NX"][owner % 2]))?;
+    } else {
+        assert!(value.starts_with(&format!("{key}/")), "{value} is not of {key}");
+    }
+    Ok(())
+}
+
+fn many_keys(client: &mut Client, _: usize, token: u64) -> io::Result<()> {
+    let commands: String =
+        (0..20).map(|n| format!("SET k:{token}-{n} {token}-{n} EX 30; GET k:{token}-{n};")).collect();
+    let expected: Vec<_> = (0..20).flat_map(|n| ["OK".to_owned(), format!("{token}-{n}")]).collect();
+    assert_eq!(answers(client, &commands)?, expected);
+    Ok(())
+}
+
+fn messages(client: &mut Client, owner: usize, token: u64) -> io::Result<()> {
+    let commands =
+        format!("SUBSCRIBE c{token}; RPUSH q{owner} {token}; BRPOP q{owner} 1; PUBLISH c{token} m; UNSUBSCRIBE");
+    let heard = answers(client, &commands)?.join(" ") + " " + &client.try_read()?.to_string();
+    assert!(
+        heard.contains(&format!("[q{owner} {token}]")) && heard.contains(&format!("[message c{token} m]")),
+        "{heard}"
+    );
+    Ok(())
+}
+
+fn large_value(client: &mut Client, owner: usize, token: u64) -> io::Result<()> {
+    let value = format!("{token},").repeat(token as usize % 30_000 + 1);
+    let replies = answers(client, &format!("SET k:large:{owner} {value} EX 30; GET k:large:{owner}"))?;
+    assert!(replies[1] == value, "a large value is not its own");
+    Ok(())
+}
