@@ -23,6 +23,9 @@ fn check_names_each_missing_grant_and_changes_nothing() {
             "{output}"
         );
     }
+    redis.client().must("ACL SETUSER app +@all -select");
+    assert_prints(&check, 0, &["without +select"]);
+    assert_prints(&format!("{check} --db 1"), 1, &["grant the user +select"]);
     redis.client().must("ACL SETUSER app -@all");
     assert_prints(&check, 1, &["+pttl", "+watch", "+multi", "+pexpireat", "+time"]);
     redis.client().must("ACL SETUSER app +@all resetkeys ~other*");

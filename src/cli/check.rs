@@ -80,6 +80,13 @@ async fn problems(config: &Config, dialer: &Dialer, scope: &Scope, link: &mut Li
             }
         }
     }
+    // No fault while clients stay in database 0, as most do and as a cluster's must.
+    if config.rules.iter().any(|rule| rule.db.is_none() && rule.max_keep != Keep::Never)
+        && link.mode == Mode::Standalone
+        && let Err(Failure::NoCommand(_)) = link.ask("select", &[b"0"]).await
+    {
+        say("note  without +select, only keys in database 0 are renewed")?;
+    }
     if config.rules.iter().any(|rule| rule.local_cache.is_some()) {
         // The cache runs under each client's login, so a refusal of keepwarm's own is no fault.
         say("note  local_cache needs +client|tracking +get +pttl for each client's user")?;

@@ -1,0 +1,13 @@
+//! The input is four bytes that say where to split, the requests, a `@`, and the replies.
+#![no_main]
+
+#[allow(dead_code, reason = "the other targets use the rest")]
+#[path = "../../tests/properties/checks.rs"]
+mod checks;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    if let Some((cuts, bytes)) = input.split_at_checked(4) {
+        let mut sides = bytes.splitn(2, |&byte| byte == b'@');
+        checks::pairing(sides.next().unwrap_or_default(), sides.next().unwrap_or_default(), cuts);
+    }
+});
