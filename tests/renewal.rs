@@ -139,9 +139,10 @@ fn a_failure_is_logged_once_with_its_remedy_and_troubles_no_client() {
 
 #[test]
 fn a_server_that_is_loading_is_waited_for() {
-    let redis = Redis::with("key-load-delay 2000; loading-process-events-interval-bytes 1024; rdbcompression no");
+    let redis = Redis::with("key-load-delay 2000; rdbcompression no");
     let (mut admin, stats) = (redis.client(), redis.client());
-    admin.must("DEBUG POPULATE 500 filler 1024; SET k v EX 60");
+    // While it loads, the server answers clients after every 2 MB.
+    admin.must("DEBUG POPULATE 500 filler 65536; SET k v EX 60");
     let reloading = std::sync::Mutex::new((Some(admin), stats));
     let tap = Tap::start(redis.port, move |is_own, _, _| {
         let (admin, stats) = &mut *reloading.lock().unwrap();

@@ -22,7 +22,7 @@ const ORDINARY: &[&str] = &[
     "WATCH w; SET w 1; MULTI; MGET w w; EXEC; GET w; WATCH w; UNWATCH; MULTI; UNWATCH; GET w; RESET; GET w",
     "SELECT 1; SET k one; SELECT 99; SELECT 01; GET k; SWAPDB 0 1; GET k; RESET; GET k; FLUSHALL; GET k",
     "EVAL return{1,{2,{3,'x'}},false} 0; EVAL return{err='MOVED'} 0; CLIENT REPLY ON; COMMAND INFO get",
-    "RPUSH q a; BLPOP q 1; BLPOP q 0.01; GET q; ZADD z 1.5 m; ZSCORE z m; ZRANGE z 0 -1 WITHSCORES; SADD s a; SMEMBERS s",
+    "RPUSH q a; BLPOP q 1; GET q; ZADD z 1.5 m; ZSCORE z m; ZRANGE z 0 -1 WITHSCORES; SADD s a; SMEMBERS s",
     "SUBSCRIBE a a; PING; GET k; PSUBSCRIBE p*; UNSUBSCRIBE; PUNSUBSCRIBE p* other; UNSUBSCRIBE; SUBSCRIBE; GET k",
     "RPUSH m message a b; LRANGE m 0 -1; SUBSCRIBE a; PUBLISH a hello; RESET; LRANGE m 0 -1; SSUBSCRIBE s; SUNSUBSCRIBE",
     "CLIENT TRACKING ON; GET k; SET k v; MULTI; GET k; SET k w; MGET k k; EXEC; GET k; DEBUG PROTOCOL attrib; DEBUG PROTOCOL bignum",
@@ -64,7 +64,7 @@ fn exchange(redis: &Redis, port: u16, bytes: &[u8], mut piece: impl FnMut() -> u
         let _ = socket.write_all(head);
         sleep(Duration::from_micros(50));
     }
-    // At end of input the server drops blocked commands, so scripts that block end with QUIT.
+    // A script that ends with QUIT leaves the closing to the server.
     if !bytes.ends_with(b"QUIT\r\n") {
         let _ = socket.shutdown(Shutdown::Write);
     }
@@ -173,6 +173,12 @@ fn a_blocked_client_waits_until_it_is_served_or_gone() {
     blocked(1);
     redis.client().must("RPUSH jobs work");
     assert_eq!(patient.read().to_string(), "[jobs work]");
+    // Sent whole: Valkey 9 itself stalls on a request that is split behind a blocked one.
+    for hello in ["", "HELLO 3;"] {
+        let bytes = encoded(&format!("{hello}BLPOP jobs 0.01; GET jobs; QUIT"));
+        let [direct, proxied] = [redis.port, sidecar.port].map(|port| exchange(&redis, port, &bytes, || usize::MAX));
+        assert_eq!(proxied, direct);
+    }
 }
 
 #[test]

@@ -77,13 +77,14 @@ def start_redis(spawn, tmp_path):
 
 @pytest.fixture
 def start_sidecar(spawn, tmp_path):
-    """Starts keepwarm in front of a server, with these flags."""
+    """Starts keepwarm in front of a server, with these flags and any further variables."""
 
-    def start(server, *flags):
+    def start(server, *flags, host="127.0.0.1", **variables):
         log = tmp_path / f"keepwarm-{time.monotonic_ns()}.log"
-        addresses = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--upstream", f"127.0.0.1:{server.port}"]
+        addresses = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--upstream", f"{host}:{server.port}"]
         with log.open("w") as file:
-            process = spawn(os.environ["BINARY"], *addresses, "--log-format", "json", *flags, stderr=file)
+            command = [os.environ["BINARY"], *addresses, "--log-format", "json", *flags]
+            process = spawn(*command, stderr=file, env=os.environ | variables)
 
         def ready():
             assert process.poll() is None, log.read_text()
