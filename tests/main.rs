@@ -17,6 +17,7 @@ mod refresh_ahead;
 mod renewal;
 mod rights;
 mod sentinel;
+mod sharing;
 mod staleness;
 mod support;
 mod transparency;

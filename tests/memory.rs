@@ -113,15 +113,19 @@ fn a_request_allocates_nothing() {
     }
     let runtime = keepwarm::net::runtime().unwrap();
     let server = runtime.block_on(keepwarm::net::Server::start(source.load().unwrap())).unwrap();
-    let mut client = Client::connect(server.address.to_string().rsplit(':').next().unwrap().parse().unwrap());
+    let port = server.address.to_string().rsplit(':').next().unwrap().parse().unwrap();
+    let mut clients = [(); 4].map(|()| Client::connect(port));
     // Only this thread is counted, and it does nothing but run the proxy.
     let counted = allocation_counter::measure(|| {
         let load = runtime.spawn_blocking(move || {
             for _ in 0..ROUNDS {
-                client.must("SET k v EX 3600").must("GET k").must("GET none; MGET k other; PING");
+                clients[0].must("SET k v EX 3600").must("GET none; MGET k other; PING");
+                clients.iter_mut().for_each(|client| client.send("GET k"));
+                clients.iter_mut().for_each(|client| assert_eq!(client.read().to_string(), "v"));
             }
         });
         runtime.block_on(load).unwrap();
     });
+    assert!(server.proxy.traffic.shared_reads.get() > 0);
     assert!(counted.count_total < ROUNDS / 5, "{} allocations", counted.count_total);
 }

@@ -121,7 +121,7 @@ fn asks_for_localhost(request: &Request<Incoming>) -> bool {
 async fn readiness(proxy: &Proxy) -> Result<()> {
     anyhow::ensure!(!proxy.is_draining(), "shutting down");
     let probe = async {
-        let mut server = proxy.dialer.connect(&proxy.config.upstream.address).await?;
+        let (mut server, _) = proxy.dialer.connect(&proxy.config.upstream.address, None).await?;
         server.write_all(b"*1\r\n$4\r\nPING\r\n").await?;
         server.flush().await?;
         anyhow::ensure!(server.read(&mut [0; 512]).await? > 0, "it closed the connection");

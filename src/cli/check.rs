@@ -32,7 +32,7 @@ pub async fn run(config: &Config, is_offline: bool) -> Result<()> {
     if is_offline {
         return Ok(());
     }
-    let scope = Scope { node: config.upstream.address.clone().into(), db: 0, login: None };
+    let scope = Scope::of(config.upstream.address.clone());
     let mut link = match Link::open_as_self(&dialer, &scope).await {
         Err(Failure::Login) if dialer.own_login()?.is_none() => {
             return say("ok    the server answers, and wants a login\n\
@@ -72,7 +72,7 @@ async fn problems(config: &Config, dialer: &Dialer, scope: &Scope, link: &mut Li
         Err(failure) => return Ok([format!("renewal: {failure}")].into()),
     };
     for rule in &config.rules {
-        let scope = Scope { node: node.clone(), db: rule.db.unwrap_or(0), login: None };
+        let scope = Scope { db: rule.db.unwrap_or(0), ..Scope::of(node.clone()) };
         for pattern in &rule.patterns {
             for failure in refusals(dialer, &scope, rule, pattern).await.unwrap_or_else(|failure| vec![failure]) {
                 let subject = if failure == Failure::NoKey { format!("rule {pattern}") } else { "renewal".to_owned() };

@@ -88,7 +88,7 @@ async fn look(config: &Config, db: u32, key: &[u8]) -> Result<Result<Expiry, Eve
     let dialer = Dialer::new(config, None).await?;
     let (mut node, mut asking): (Address, _) = (config.upstream.address.clone(), false);
     for _ in 0..MAX_REDIRECTS {
-        let mut link = Link::open_as_self(&dialer, &Scope { node: node.clone().into(), db, login: None }).await?;
+        let mut link = Link::open_as_self(&dialer, &Scope { db, ..Scope::of(node.clone()) }).await?;
         if link.mode == Mode::Sentinel {
             bail!("upstream is a Sentinel, which holds no keys; name its primary with --upstream");
         }

@@ -35,14 +35,20 @@ impl Local {
 }
 
 impl Conversation {
+    /// Whether a read may be answered by anything but the client's own connection to the server.
+    #[inline]
+    pub(super) fn may_bypass(&self, kind: Read, now: Moment) -> bool {
+        let is_allowed = self.local.allowed_until.get(kind as usize).is_some_and(|&until| now < until);
+        let is_subscriber = self.subscriptions.any() && self.protocol == Protocol::Resp2;
+        is_allowed && !self.is_in_doubt && !is_subscriber
+    }
+
     /// Queues the reply if every key has a copy. Behind anything but reads, the server must answer:
     /// it may have been a write. Hash fields can expire unannounced, so hash reads always go there.
     #[inline]
     pub(super) fn answer_locally(&mut self, kind: Read, request: &Request, desk: &mut Desk) -> bool {
         let now = desk.now;
-        let is_allowed = self.local.allowed_until.get(kind as usize).is_some_and(|&until| now < until);
-        let is_subscriber = self.subscriptions.any() && self.protocol == Protocol::Resp2;
-        if !is_allowed || !self.ledger.owes_only_reads() || self.is_in_doubt || is_subscriber {
+        if !self.may_bypass(kind, now) || !self.ledger.owes_only_reads() {
             return false;
         }
         let policy = desk.policy();

@@ -12,6 +12,7 @@ mod refill;
 mod replies;
 mod requests;
 mod session;
+mod sharing;
 mod splice;
 mod writes;
 
@@ -40,12 +41,14 @@ pub struct Desk<'a> {
     now: Moment,
     /// Wakes the connection, when a key that it waits for is written.
     waker: &'a Waker,
+    /// Whether the relay would send a read over a shared connection.
+    pub may_share: bool,
 }
 
 impl<'a> Desk<'a> {
     #[inline]
     pub fn new(shared: &'a SharedPolicy, now: Moment, waker: &'a Waker) -> Self {
-        Self { shared, locked: None, features: shared.features(), now, waker }
+        Self { shared, locked: None, features: shared.features(), now, waker, may_share: false }
     }
 
     #[inline]
@@ -66,7 +69,7 @@ pub struct Conversation {
     releasable: usize,
     is_watching: bool,
     is_asking: bool,
-    /// It tracks keys or has sharded subscriptions, so it gets only the server's own replies.
+    /// It is in a read mode or has sharded subscriptions, so it gets only its own connection's replies.
     is_wary: bool,
     has_spoken: bool,
     /// Redis 8 sends no reply to a failed login behind other requests. Until as many replies as
@@ -86,6 +89,7 @@ pub struct Conversation {
     holding: hold::Holding,
     refill: refill::Refill,
     local: local::Local,
+    sharing: sharing::Sharing,
     asked_at: Option<Moment>,
     trim_at: Option<Moment>,
 }
@@ -116,6 +120,7 @@ impl Conversation {
             holding: Default::default(),
             refill: Default::default(),
             local: Default::default(),
+            sharing: Default::default(),
             asked_at: None,
             trim_at: None,
         }
@@ -123,6 +128,10 @@ impl Conversation {
 
     pub fn caller(&self) -> &Caller {
         &self.caller
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        self.protocol
     }
 
     pub fn is_pipe(&self) -> bool {
@@ -144,7 +153,7 @@ impl Conversation {
     /// Whether [`Self::requests`] may have something to send without new input.
     #[inline]
     pub fn is_waiting(&self) -> bool {
-        self.holding.alarm().is_some() || self.refill.is_parked()
+        self.holding.alarm().is_some() || self.refill.is_parked() || self.sharing.is_back()
     }
 
     /// Whether no more input from the client is wanted for now.

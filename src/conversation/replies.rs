@@ -32,6 +32,7 @@ impl Conversation {
                 Err(Stop::Malformed) => self.lose_track(desk),
             }
         }
+        self.sharing.end();
         self.ledger.compact();
         self.is_in_doubt &= !self.ledger.is_empty() || self.transaction.is_some();
         if self.announcement.is_none() && (self.is_unpaired || ended) {
@@ -112,7 +113,7 @@ impl Conversation {
             Head::Aggregate { len: 1.., .. } => return Rest::Judge(key_len),
             _ => None,
         };
-        if desk.features.local_cache {
+        if !self.sharing.is_out() {
             self.local.was_allowed(kind, desk.now);
         }
         if self.report(key_len, kind, hit, desk) { Rest::Cut } else { Rest::Pass }

@@ -17,6 +17,7 @@ pub struct Transaction {
 impl Conversation {
     /// Follows bytes from the client. After it has `ended`, no more will come, and none are kept back.
     pub fn requests(&mut self, splice: &mut Splice, ended: bool, desk: &mut Desk) {
+        self.tend_shared(splice, ended, desk);
         self.tend_hold(splice, ended, desk);
         if !self.tend_refill(splice, desk) {
             return;
@@ -62,11 +63,16 @@ impl Conversation {
                 if desk.features.local_cache && self.answer_locally(kind, request, desk) {
                     return splice.cut(size);
                 }
-                if self.ledger.is_empty() {
+                let is_alone = self.ledger.is_empty();
+                if is_alone {
                     self.asked_at = Some(desk.now);
                     self.holding.is_alone(&splice.rest()[..size], desk);
                 }
-                splice.pass(size);
+                if is_alone && self.share(kind, request, size, splice, desk) {
+                    splice.cut(size)
+                } else {
+                    splice.pass(size)
+                }
             }
             Command::TtlWrite(write) if whole => {
                 if desk.features.refresh_ahead && self.park(write, request, splice, desk) {
@@ -144,7 +150,7 @@ impl Conversation {
                 let (subscribes, left) = (matches!(command, Command::Subscribe(_)), request.argc as u32 - 1);
                 ledger.push(Owed::Confirmations(Confirmations { channels, subscribes, left }));
             }
-            Command::Tracking => {
+            Command::ReadMode => {
                 self.is_wary |= !request.arg_is(2, "off");
                 ledger.push(Owed::ONE);
             }

@@ -69,7 +69,7 @@ async fn serve(proxy: &Arc<Proxy>, node: Arc<Node>, socket: Accepted) -> Closed 
         return Closed::Limit;
     };
     // Boxed, so that an idle connection does not carry the memory that dialling needed.
-    match Box::pin(proxy.dialer.connect(&node.address)).await {
+    match Box::pin(proxy.dialer.connect(&node.address, None)).await {
         Ok(server) => Relay::new(proxy.clone(), node, seat.id, (client, local_ip), server).await,
         Err(error) => {
             proxy.warn(format!("cannot reach {}: {error:#}", node.address));

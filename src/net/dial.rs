@@ -1,4 +1,4 @@
-//! Connects to a node. Its name is resolved, and keepwarm's own password read, every time.
+//! Connects to a node. Its name is resolved for every client, and keepwarm's own password read every time.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -21,6 +21,13 @@ const PATIENCE: Duration = Duration::from_secs(4);
 
 const REMEDY: &str = "listen on loopback, require client certificates with listen_tls.client_ca_file, \
                       or accept this with --allow-remote-clients";
+
+/// The two addresses of a TCP connection.
+#[derive(Clone, Copy)]
+pub struct Ends {
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
+}
 
 pub struct Dialer {
     upstream: Upstream,
@@ -78,27 +85,31 @@ impl Dialer {
         Ok(password.map(|password| Arc::new(Credential { user: self.upstream.user.clone(), password })))
     }
 
-    pub async fn connect(&self, node: &Address) -> Result<Stream> {
+    /// Connects to `peer` if it is given, and else to wherever the node's name leads now.
+    pub async fn connect(&self, node: &Address, peer: Option<SocketAddr>) -> Result<(Stream, Option<Ends>)> {
         let address = match node {
-            Address::Unix(path) => return Ok(Box::pin(patiently(UnixStream::connect(path)).await?)),
+            Address::Unix(path) => return Ok((Box::pin(patiently(UnixStream::connect(path)).await?), None)),
             Address::Tcp(address) => address,
         };
-        let stream = self.connect_tcp(address).await?;
-        let Some(connector) = self.tls.read().clone() else { return Ok(Box::pin(stream)) };
+        let (stream, ends) = match peer {
+            Some(peer) => self.connect_tcp(&[peer]).await?,
+            None => self.connect_tcp(&resolve(address).await?).await?,
+        };
+        let Some(connector) = self.tls.read().clone() else { return Ok((Box::pin(stream), Some(ends))) };
         let name = ServerName::try_from(self.server_name.as_ref().unwrap_or(&address.host).clone())?;
-        Ok(Box::pin(patiently(Box::pin(connector.connect(name, stream))).await.context("TLS")?))
+        Ok((Box::pin(patiently(Box::pin(connector.connect(name, stream))).await.context("TLS")?), Some(ends)))
     }
 
-    async fn connect_tcp(&self, address: &HostPort) -> Result<TcpStream> {
-        let mut outcome = Err(anyhow!("the name has no address"));
-        for to in resolve(address).await? {
-            self.check(&to)?;
-            outcome = patiently(async { tcp_socket(to)?.connect(to).await }).await;
-            if outcome.is_ok() {
-                break;
+    async fn connect_tcp(&self, candidates: &[SocketAddr]) -> Result<(TcpStream, Ends)> {
+        let mut failure = anyhow!("the name has no address");
+        for &peer in candidates {
+            self.check(&peer)?;
+            match patiently(async { tcp_socket(peer)?.connect(peer).await }).await {
+                Ok(stream) => return Ok(stream.local_addr().map(|local| (stream, Ends { local, peer }))?),
+                Err(error) => failure = error,
             }
         }
-        outcome
+        Err(failure)
     }
 
     fn check(&self, to: &SocketAddr) -> Result<()> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::link::{Batch, answer};
 use super::{Failure, Link, Mode, Proxy};
@@ -20,6 +20,9 @@ const BATCH: usize = 64;
 
 /// A feed with no work for this long closes, and its login is forgotten.
 const IDLE: Duration = Duration::from_secs(10);
+
+/// A feed starts afresh this often, since a load balancer may by now send clients to another server.
+const LIFETIME: Duration = Duration::from_mins(1);
 
 /// How long reads are only forwarded, after a connection was lost and after a refusal.
 const AFTER_LOSS: Duration = Duration::from_millis(250);
@@ -33,7 +36,7 @@ pub async fn dispatch(proxy: Arc<Proxy>) {
 }
 
 async fn run(proxy: Arc<Proxy>, scope: Scope) {
-    if let Err(failure) = feed(&proxy, &scope).await {
+    if let Ok(Err(failure)) = timeout(LIFETIME, feed(&proxy, &scope)).await {
         proxy.policy.lock().cache.suspend(&scope);
         proxy.traffic.lost_feeds.inc();
         let cause = match failure {

@@ -20,7 +20,8 @@ const READ_SIZE: usize = 128 << 10;
 const EDITED_KEPT: usize = 4 << 20;
 
 thread_local! {
-    static SCRATCH: RefCell<(Box<[u8]>, BytesMut)> = RefCell::new((vec![0; READ_SIZE].into(), BytesMut::new()));
+    static INPUT: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_SIZE].into());
+    static EDITED: RefCell<BytesMut> = RefCell::default();
 }
 
 /// What the conversation wants of one turn.
@@ -74,7 +75,7 @@ impl Leg {
         if self.has_ended && !turn.has_more && self.carry.is_empty() {
             return self.poll_finish(cx, sink);
         }
-        SCRATCH.with_borrow_mut(|(buffer, edited)| {
+        INPUT.with_borrow_mut(|buffer| {
             let mut read = ReadBuf::new(buffer);
             let polled =
                 if turn.may_read && !self.has_ended { source.as_mut().poll_read(cx, &mut read) } else { Poll::Pending };
@@ -82,15 +83,30 @@ impl Leg {
             if polled.is_pending() && !turn.has_more && !self.has_ended {
                 return Poll::Pending;
             }
+            let has_passed = self.pass(cx, sink, read.filled(), follow);
+            if has_passed || polled.is_ready() || has_backlog { Poll::Ready(()) } else { Poll::Pending }
+        })
+    }
+
+    /// Shows the carry and `bytes` to `follow`, and sends the result. Nothing may be unsent. Returns whether anything moved.
+    #[inline]
+    pub fn pass(
+        &mut self,
+        cx: &mut Context,
+        sink: &mut Stream,
+        bytes: &[u8],
+        follow: impl FnOnce(&mut Splice, bool),
+    ) -> bool {
+        EDITED.with_borrow_mut(|edited| {
             let mut carry = std::mem::take(&mut self.carry);
             if !carry.is_empty() {
-                carry.extend_from_slice(read.filled());
+                carry.extend_from_slice(bytes);
             }
-            let input = if carry.is_empty() { read.filled() } else { &carry };
+            let input = if carry.is_empty() { bytes } else { &carry };
             let mut splice = Splice::new(input, edited);
             follow(&mut splice, self.has_ended);
             let (output, used) = splice.finish();
-            let has_moved = polled.is_ready() || has_backlog || used > 0 || !output.is_empty();
+            let has_moved = used > 0 || !output.is_empty();
             if !output.is_empty() {
                 self.send(cx, sink, output);
             }
@@ -98,7 +114,7 @@ impl Leg {
             if edited.capacity() > EDITED_KEPT {
                 *edited = BytesMut::new();
             }
-            if has_moved { Poll::Ready(()) } else { Poll::Pending }
+            has_moved
         })
     }
 

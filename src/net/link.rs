@@ -6,6 +6,7 @@ use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
+use super::dial::Ends;
 use super::socket::Stream;
 use super::{Dialer, Failure};
 use crate::policy::Scope;
@@ -16,6 +17,9 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The largest reply: a cluster's map of slots at its most scattered.
 const MAX_REPLY: usize = 16 << 20;
+
+/// The room that the inbox has for each read.
+const LEAST_READ: usize = 4 << 10;
 
 /// Commands to be sent together.
 #[derive(Default)]
@@ -54,7 +58,10 @@ pub enum Mode {
 
 pub struct Link {
     stream: Stream,
+    pub(super) ends: Option<Ends>,
     inbox: BytesMut,
+    pub(super) read_size: usize,
+    pub(super) max_reply: usize,
     /// How far into the first reply in the inbox the scan has come.
     scanned: Option<(Frame, usize)>,
     pub mode: Mode,
@@ -67,11 +74,15 @@ pub struct Link {
 impl Link {
     /// Connects, logs in as the scope says, and selects its database.
     pub async fn open(dialer: &Dialer, scope: &Scope, protocol: Protocol) -> Result<Self, Failure> {
-        let stream = dialer.connect(&scope.node).await.map_err(|error| Failure::Unreachable(format!("{error:#}")))?;
+        let connected = dialer.connect(&scope.node, scope.peer).await;
+        let (stream, ends) = connected.map_err(|error| Failure::Unreachable(format!("{error:#}")))?;
         let (inbox, server) = (BytesMut::new(), "the server".to_owned());
         let mut link = Self {
             stream,
+            ends,
             inbox,
+            read_size: LEAST_READ,
+            max_reply: MAX_REPLY,
             scanned: None,
             mode: Mode::Standalone,
             is_replica: false,
@@ -139,8 +150,12 @@ impl Link {
     }
 
     pub async fn send(&mut self, batch: &Batch) -> Result<(), Failure> {
+        self.write(&batch.bytes).await
+    }
+
+    pub(super) async fn write(&mut self, requests: &[u8]) -> Result<(), Failure> {
         patiently(async {
-            self.stream.write_all(&batch.bytes).await?;
+            self.stream.write_all(requests).await?;
             Ok(self.stream.flush().await?)
         })
         .await
@@ -160,7 +175,9 @@ impl Link {
             if let Some(reply) = self.buffered()? {
                 return Ok(reply);
             }
-            self.inbox.reserve(4 << 10);
+            if self.inbox.capacity() - self.inbox.len() < LEAST_READ {
+                self.inbox.reserve(self.read_size);
+            }
             if self.stream.read_buf(&mut self.inbox).await? == 0 {
                 return Err(Failure::Unreachable("it closed the connection".to_owned()));
             }
@@ -175,7 +192,7 @@ impl Link {
             (None, Err(Stop::Malformed)) => return Err(not_resp()),
         };
         let at = at + frame.advance(&self.inbox[at..]).map_err(|_| not_resp())?;
-        if at > MAX_REPLY {
+        if at > self.max_reply {
             return Err(Failure::Unreachable("a reply is too large".to_owned()));
         }
         self.scanned = (!frame.is_done()).then_some((frame, at));

@@ -8,6 +8,7 @@ mod failure;
 mod feed;
 mod lane;
 mod leg;
+mod line;
 mod link;
 mod relay;
 mod routes;

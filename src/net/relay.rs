@@ -7,12 +7,14 @@ use std::task::{Context, Poll, ready};
 
 use tokio::time::{Sleep, sleep_until};
 
+use super::dial::Ends;
 use super::leg::{Leg, Turn};
+use super::line::Rider;
 use super::routes::{self, Node};
 use super::socket::Stream;
 use super::{Closed, Proxy};
 use crate::clock::Moment;
-use crate::conversation::{Conversation, Desk};
+use crate::conversation::{Conversation, Desk, Splice};
 use crate::policy::Scope;
 
 type Rewrite = Pin<Box<dyn Future<Output = Vec<u8>> + Send>>;
@@ -27,6 +29,7 @@ pub struct Relay {
     conversation: Conversation,
     requests: Leg,
     replies: Leg,
+    rider: Rider,
     /// A reply whose addresses are being confirmed. The replies behind it wait.
     rewrite: Option<Rewrite>,
     alarm: Option<(Moment, Pin<Box<Sleep>>)>,
@@ -42,9 +45,10 @@ impl Relay {
         node: Arc<Node>,
         id: u64,
         (client, local_ip): (Stream, IpAddr),
-        server: Stream,
+        (server, ends): (Stream, Option<Ends>),
     ) -> Self {
-        let caller = proxy.policy.caller(id, Scope { node: node.address.clone(), db: 0, login: None });
+        let scope = Scope { peer: ends.map(|ends| ends.peer), ..Scope::of(node.address.clone()) };
+        let caller = proxy.policy.caller(id, scope);
         Self {
             now: proxy.clock.now(),
             proxy,
@@ -55,6 +59,7 @@ impl Relay {
             conversation: Conversation::new(caller),
             requests: Leg::default(),
             replies: Leg::default(),
+            rider: Rider::new(id),
             rewrite: None,
             alarm: None,
             asked_at: None,
@@ -64,12 +69,15 @@ impl Relay {
 
     #[inline]
     fn poll_requests(&mut self, cx: &mut Context) -> Poll<()> {
-        let Self { proxy, conversation, now, asked_at, .. } = self;
+        let Self { proxy, conversation, now, asked_at, rider, .. } = self;
+        let has_clear_way_back = self.replies.is_empty() && self.rewrite.is_none();
         let turn = Turn { may_read: !conversation.is_parked(), has_more: conversation.is_waiting() };
         let waker = cx.waker();
         self.requests.poll_turn(cx, (&mut self.client, &mut self.server), turn, |splice, ended| {
             *now = proxy.clock.now();
-            conversation.requests(splice, ended, &mut Desk::new(&proxy.policy, *now, waker));
+            let mut desk = Desk::new(&proxy.policy, *now, waker);
+            desk.may_share = rider.has_company(*now) && has_clear_way_back && !ended;
+            conversation.requests(splice, ended, &mut desk);
             *asked_at = conversation.take_asked_at().or(*asked_at);
         })
     }
@@ -82,19 +90,25 @@ impl Relay {
             self.rewrite = None;
         }
         let Self { proxy, conversation, now, asked_at, .. } = self;
+        let shared_reply = ready!(self.rider.poll_reply(cx, proxy, conversation, *now));
         let has_answer = conversation.has_answer();
-        let turn = Turn { may_read: !has_answer, has_more: has_answer };
         let waker = cx.waker();
-        let moved = self.replies.poll_turn(cx, (&mut self.server, &mut self.client), turn, |splice, ended| {
+        let follow = |splice: &mut Splice, ended| {
             *now = proxy.clock.now();
             if let Some(asked_at) = asked_at.take() {
                 proxy.traffic.latency.observe((*now - asked_at).as_secs_f64());
             }
             conversation.replies(splice, ended, &mut Desk::new(&proxy.policy, *now, waker));
-        });
+        };
+        if let Some(reply) = shared_reply {
+            self.replies.pass(cx, &mut self.client, &reply, follow);
+            return Poll::Ready(());
+        }
+        let turn = Turn { may_read: !has_answer, has_more: has_answer };
+        let moved = self.replies.poll_turn(cx, (&mut self.server, &mut self.client), turn, follow);
         if let Some(announcement) = conversation.take_announcement() {
-            let login = conversation.caller().scope().login.clone();
-            let rewrite = routes::rewrite(proxy.clone(), self.node.clone(), login, self.local_ip, announcement);
+            let scope = Scope { db: 0, ..conversation.caller().scope().clone() };
+            let rewrite = routes::rewrite(proxy.clone(), self.node.clone(), scope, self.local_ip, announcement);
             self.rewrite = Some(Box::pin(rewrite));
         }
         moved

@@ -15,7 +15,7 @@ use super::accept::accept;
 use super::socket::{Listener, listen_tcp};
 use super::survey::Survey;
 use crate::clock::Moment;
-use crate::config::{Address, Credential, HostPort};
+use crate::config::{Address, HostPort};
 use crate::policy::Scope;
 use crate::topology::{Announcement, Form};
 
@@ -98,7 +98,7 @@ impl Routes {
 pub async fn rewrite(
     proxy: Arc<Proxy>,
     node: Arc<Node>,
-    login: Option<Arc<Credential>>,
+    scope: Scope,
     local_ip: IpAddr,
     announcement: Box<Announcement>,
 ) -> Vec<u8> {
@@ -113,7 +113,7 @@ pub async fn rewrite(
         let mut survey = node.survey.lock().await;
         let mut surveyed = Ok(());
         if survey.may_send(&announcement) && (!unknown.is_empty() || survey.mode.is_none()) {
-            surveyed = survey.refresh(&proxy, Scope { node: node.address.clone(), db: 0, login }, &unknown, now).await;
+            surveyed = survey.refresh(&proxy, scope, &unknown, now).await;
         }
         if !survey.may_send(&announcement) {
             return announcement.reply().to_vec();

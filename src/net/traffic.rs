@@ -22,6 +22,7 @@ pub struct Traffic {
     pub registry: Registry,
     closed: Vec<IntCounter>,
     pub pipes: IntCounter,
+    pub shared_reads: IntCounter,
     pub bytes_to_server: IntCounter,
     pub bytes_to_client: IntCounter,
     pub latency: Histogram,
@@ -46,6 +47,7 @@ impl Traffic {
         Ok(Self {
             closed: Closed::iter().map(|reason| closed.with_label_values(&[<&str>::from(reason)])).collect(),
             pipes: counter("plain_pipes_total", "Connections that went on unwatched, as plain pipes")?,
+            shared_reads: counter("shared_reads_total", "Reads that were sent over a shared connection")?,
             bytes_to_server: bytes.with_label_values(&["server"]),
             bytes_to_client: bytes.with_label_values(&["client"]),
             latency,

@@ -23,6 +23,8 @@ pub(super) struct Heat {
     pub was_checked: bool,
     /// Whether a read since the last check could have been answered with a miss.
     pub may_elect: bool,
+    /// Whether its last value would fit a shared connection.
+    pub is_small: bool,
 }
 
 impl Heat {
@@ -53,7 +55,15 @@ impl HeatTable {
     pub fn admit(&mut self, key: KeyId, rule: usize) -> Option<&mut Heat> {
         let start = Moment::default();
         let rule = rule as u16;
-        let heat = Heat { window_end: start, next_check: start, hits: 0, rule, was_checked: false, may_elect: false };
+        let heat = Heat {
+            window_end: start,
+            next_check: start,
+            hits: 0,
+            rule,
+            was_checked: false,
+            may_elect: false,
+            is_small: false,
+        };
         (self.keys.len() < MAX_KEYS).then(|| self.keys.entry(key).or_insert(heat))
     }
 

@@ -36,7 +36,7 @@ pub use guards::Guard;
 pub use matcher::{Matcher, Verdict};
 pub use plan::{Expiry, Plan, STEPS, plan};
 pub use queues::Queues;
-pub use reads::Hit;
+pub use reads::{Hit, MAX_SHARED};
 pub use renewal::Check;
 pub use scope::{Caller, KeyId, Scope};
 

@@ -8,6 +8,9 @@ use super::cache::MAX_COPY;
 use super::{Caller, Event, FeedId, Guard, Policy, Verdict};
 use crate::clock::Moment;
 
+/// The largest value that a shared connection carries. Others' replies wait behind it.
+pub const MAX_SHARED: usize = 128 << 10;
+
 /// A read that found its key.
 #[derive(Clone, Copy)]
 pub struct Hit {
@@ -77,6 +80,14 @@ impl Policy {
         true
     }
 
+    /// Whether a live rule covers `key`, and it had a small value lately.
+    #[inline]
+    pub fn may_share(&mut self, caller: &Caller, key: &[u8]) -> bool {
+        self.heat
+            .get(caller.on_node(key))
+            .is_some_and(|heat| heat.is_small && !self.rules[usize::from(heat.rule)].dry_run)
+    }
+
     /// A write to `key` has been answered, and its caller is about to hear so.
     pub fn written(&mut self, caller: &Caller, key: &[u8], now: Moment) {
         self.cache.forget(key);
@@ -144,6 +155,9 @@ impl Policy {
         let rule = &self.rules[index];
         self.tallies[index].count(Event::Hit);
         heat.may_elect |= hit.is_plain;
+        if let Some(len @ 1..) = hit.len {
+            heat.is_small = len <= MAX_SHARED as u64;
+        }
         if !heat.hit(rule, now) {
             return Some(index);
         }

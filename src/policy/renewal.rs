@@ -123,7 +123,7 @@ impl Policy {
 
     /// Hands a check to the node that holds its key.
     pub fn redirect(&mut self, check: Check, from: &Scope, to: Address, asking: bool, now: Moment) {
-        let scope = Scope { node: to.into(), ..from.clone() };
+        let scope = Scope { node: to.into(), peer: None, ..from.clone() };
         let moved = || Check { key: check.key.clone(), asking, redirects: check.redirects + 1, ..check };
         if check.redirects == MAX_REDIRECTS {
             self.finish(check, Event::OtherFailure, now);

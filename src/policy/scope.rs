@@ -1,6 +1,7 @@
 //! Who is asking, and about which key.
 
 use std::hash::BuildHasher;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use foldhash::quality::FixedState;
@@ -12,8 +13,17 @@ use crate::config::{Address, Credential};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Scope {
     pub node: Arc<Address>,
+    /// Where the node's name led the client. A name can move, or stand for several servers.
+    pub peer: Option<SocketAddr>,
     pub db: u32,
     pub login: Option<Arc<Credential>>,
+}
+
+impl Scope {
+    /// That of a new connection to `node`, wherever its name leads.
+    pub fn of(node: impl Into<Arc<Address>>) -> Self {
+        Self { node: node.into(), peer: None, db: 0, login: None }
+    }
 }
 
 /// A key, as a 64-bit hash under a secret seed. Tables of these hold only hints: whatever changes a
@@ -49,7 +59,7 @@ pub struct Caller {
 
 impl Caller {
     pub(super) fn new(id: u64, scope: Scope, secret: u64) -> Self {
-        Self { place: FixedState::with_seed(secret).hash_one((&scope.node, scope.db)), id, scope, secret }
+        Self { place: FixedState::with_seed(secret).hash_one((&scope.node, scope.peer, scope.db)), id, scope, secret }
     }
 
     pub fn scope(&self) -> &Scope {

@@ -63,7 +63,8 @@ pub enum Command {
     Auth,
     Hello,
     Reset,
-    Tracking,
+    /// Turns on or off a mode that changes what this connection's reads do.
+    ReadMode,
     Asking,
     Multi,
     Exec,
@@ -140,7 +141,9 @@ impl Command {
             (b"monitor" | b"sync" | b"psync" | b"replconf", _) => Self::Unpaired,
             (b"script", 3) if request.arg_is(1, "debug") && !request.arg_is(2, "no") => Self::Unpaired,
             (b"client", 3) if request.arg_is(1, "reply") && !request.arg_is(2, "on") => Self::Unpaired,
-            (b"client", _) if request.arg_is(1, "tracking") => Self::Tracking,
+            (b"client", _) if ["tracking", "no-touch", "import-source"].iter().any(|mode| request.arg_is(1, mode)) => {
+                Self::ReadMode
+            }
             _ if is_harmless(name) => Self::Harmless,
             _ => Self::Unknown,
         }

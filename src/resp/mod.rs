@@ -21,7 +21,7 @@ pub use request::{Request, RequestScanner, Scanned};
 pub use value::{Body, Value};
 
 /// The protocol version that a connection speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Protocol {
     Resp2,
     Resp3,

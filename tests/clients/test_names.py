@@ -1,9 +1,10 @@
-"""The upstream's name is looked up at every dial. nss_wrapper gives the sidecar a hosts file of its own."""
+"""The upstream's name is looked up for every client. nss_wrapper gives the sidecar a hosts file of its own."""
 
 import os
 
 import redis
 from conftest import eventually
+from test_clients import metric
 
 
 def test_a_name_that_moves_is_followed(start_redis, start_sidecar, spawn, tmp_path):
@@ -11,17 +12,29 @@ def test_a_name_that_moves_is_followed(start_redis, start_sidecar, spawn, tmp_pa
     program = os.environ.get("REDIS_SERVER", "redis-server")
     spawn(program, "--port", old.port, "--bind", "127.0.0.2", "--logfile", "log", cwd=tmp_path)
     eventually(lambda: (tmp_path / "log").exists() and "eady to accept" in (tmp_path / "log").read_text())
-    redis.Redis("127.0.0.1", old.port).set("home", "old")
-    redis.Redis("127.0.0.2", old.port).set("home", "new")
+    redis.Redis("127.0.0.1", old.port).set("home", "old", ex=600)
+    redis.Redis("127.0.0.2", old.port).set("home", "new", ex=600)
 
     hosts = tmp_path / "hosts"
     hosts.write_text("127.0.0.1 cache.test\n")
     # nss_wrapper reads the file again when its time, in whole seconds, has changed.
     os.utime(hosts, (1, 1))
-    sidecar = start_sidecar(old, host="cache.test", LD_PRELOAD="libnss_wrapper.so", NSS_WRAPPER_HOSTS=str(hosts))
-    connected = redis.Redis("127.0.0.1", sidecar.port)
-    assert connected.get("home") == b"old"
+    rule = ["--hot", "home", "--max-keep", "forever", "--renew-below", "1h", "--base-ttl", "1h", "--local-cache", "1m"]
+    resolver = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTS": str(hosts)}
+    sidecar = start_sidecar(old, *rule, host="cache.test", **resolver)
 
+    def is_served_by(client, name):
+        """Reads until the local cache answers and the key is renewed, all from one server."""
+        before = metric(sidecar, "local_hits_total")
+
+        def is_settled():
+            assert client.get("home") == name
+            return metric(sidecar, "local_hits_total") > before + 5 and client.ttl("home") > 600
+
+        return eventually(is_settled)
+
+    connected = redis.Redis("127.0.0.1", sidecar.port)
+    assert is_served_by(connected, b"old")
     hosts.write_text("127.0.0.2 cache.test\n")
-    assert redis.Redis("127.0.0.1", sidecar.port).get("home") == b"new"
-    assert connected.get("home") == b"old"
+    assert is_served_by(redis.Redis("127.0.0.1", sidecar.port), b"new")
+    assert is_served_by(connected, b"old")

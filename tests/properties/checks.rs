@@ -106,8 +106,8 @@ pub fn converse(requests: &[u8], replies: &[u8], cuts: &[u8]) -> Conclusions {
     POLICY.with(|policy| {
         let reads =
             || policy.lock().snapshot().tallies.into_iter().map(|tally| (tally[Event::Hit], tally[Event::Miss]));
-        let (before, node) = (reads(), Address::Unix("redis.sock".into()).into());
-        let mut conversation = Conversation::new(policy.caller(1, Scope { node, db: 0, login: None }));
+        let (before, node) = (reads(), Address::Unix("redis.sock".into()));
+        let mut conversation = Conversation::new(policy.caller(1, Scope::of(node)));
         for (bytes, follow) in [
             (requests, Conversation::requests as fn(&mut _, &mut Splice, _, &mut Desk)),
             (replies, Conversation::replies),
