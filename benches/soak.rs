@@ -8,20 +8,24 @@
 mod support;
 
 use std::io::{self, ErrorKind};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::Duration;
 
 use support::{Client, Redis, Reply, Sidecar, ms, round, under_load};
 
-const RULE: &str = "[[rule]]\npattern = 'k:*'\nmax_keep = '4s'\n\
+const RULE: &str = "[[rule]]\npattern = 'crowd:*'\nmax_keep = '4s'\n\
+                    [[rule]]\npattern = 'k:*'\nmax_keep = '4s'\n\
                     refresh_ahead = '500ms'\nhold_misses = '50ms'\njitter = '10%'\nlocal_cache = '1s'\n";
+
+static PORT: OnceLock<u16> = OnceLock::new();
 
 /// One step of a client, given its number and a token that is used once.
 type Step = fn(&mut Client, usize, u64) -> io::Result<()>;
 
 /// Each kind of client: how it starts a connection, what it does, and how many steps a connection lasts.
-const KINDS: [(&str, Step, u64); 7] = [
+const KINDS: [(&str, Step, u64); 8] = [
     ("PING", round, u64::MAX),
     ("HELLO 3; SELECT 1", round, 3),
     ("AUTH app pw", cache_aside, u64::MAX),
@@ -29,12 +33,14 @@ const KINDS: [(&str, Step, u64); 7] = [
     ("PING", many_keys, 1000),
     ("HELLO 3", messages, 50),
     ("SELECT 2", large_value, 20),
+    ("PING", crowd, u64::MAX),
 ];
 
 fn main() {
     let minutes: u32 = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(20);
     let mut redis = Redis::with("user app on >pw ~* &* +@all");
     let (sidecar, steps) = (Sidecar::configured(&redis, RULE), AtomicU64::new(0));
+    PORT.set(sidecar.port).unwrap();
     let worker = |owner: usize| {
         let (sidecar, steps, (greeting, step, lifetime)) = (&sidecar, &steps, KINDS[owner % KINDS.len()]);
         let (mut client, mut age) = (None, 0);
@@ -66,10 +72,11 @@ fn main() {
                 (memory, files) =
                     (memory.max(sidecar.process.status("VmRSS")), files.max(sidecar.process.open_files()));
             }
-            let counts = ["renewals", "elections.won", "holds", "jittered_writes", "local_hits"].map(|name| {
-                assert!(sidecar.count(name) > 0, "{name} is not exercised");
-                format!("{name} {}", sidecar.count(name))
-            });
+            let counts =
+                ["renewals", "elections.won", "holds", "jittered_writes", "local_hits", "shared_reads"].map(|name| {
+                    assert!(sidecar.count(name) > 0, "{name} is not exercised");
+                    format!("{name} {}", sidecar.count(name))
+                });
             println!(
                 "minute {minute}: {} steps, peak {memory} KiB, {files} files; {}",
                 steps.load(Relaxed),
@@ -128,5 +135,22 @@ fn large_value(client: &mut Client, owner: usize, token: u64) -> io::Result<()> 
     let value = format!("{token},").repeat(token as usize % 30_000 + 1);
     let replies = answers(client, &format!("SET k:large:{owner} {value} EX 30; GET k:large:{owner}"))?;
     assert!(replies[1] == value, "a large value is not its own");
+    Ok(())
+}
+
+/// Short-lived clients that all read at once, so that their reads are shared.
+fn crowd(_: &mut Client, owner: usize, token: u64) -> io::Result<()> {
+    let mut clients: Vec<_> = (0..20).map(|n| (n, Client::connect(*PORT.wait()))).collect();
+    for turn in 0..20 {
+        for (n, client) in &mut clients {
+            answers(client, &format!("SET crowd:{owner}:{n} {token}/{n}/{turn} EX 30"))?;
+        }
+        clients.iter_mut().try_for_each(|(n, client)| client.try_send(&format!("GET crowd:{owner}:{n}")).map(drop))?;
+        for (n, client) in &mut clients {
+            // After a restart the key is gone, and so is this connection.
+            let read = client.try_read()?.to_string();
+            assert!(read == format!("{token}/{n}/{turn}") || client.try_all("PING").is_err(), "{read} is not its own");
+        }
+    }
     Ok(())
 }

@@ -102,7 +102,7 @@ fn an_idle_connection_costs_under_8_kib_even_after_a_burst() {
 
 #[test]
 fn a_request_allocates_nothing() {
-    const ROUNDS: u64 = 5000;
+    const ROUNDS: u64 = 3000;
     let redis = Redis::start();
     let mut source = keepwarm::config::Source::default();
     let upstream = format!("127.0.0.1:{}", redis.port);
@@ -114,7 +114,7 @@ fn a_request_allocates_nothing() {
     let runtime = keepwarm::net::runtime().unwrap();
     let server = runtime.block_on(keepwarm::net::Server::start(source.load().unwrap())).unwrap();
     let port = server.address.to_string().rsplit(':').next().unwrap().parse().unwrap();
-    let mut clients = [(); 4].map(|()| Client::connect(port));
+    let mut clients = [(); 16].map(|()| Client::connect(port));
     // Only this thread is counted, and it does nothing but run the proxy.
     let counted = allocation_counter::measure(|| {
         let load = runtime.spawn_blocking(move || {

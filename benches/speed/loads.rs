@@ -73,7 +73,7 @@ pub fn all() -> Vec<Load> {
         Load { setup: Setup::Resp3, ..deep("RESP3, depth 16") },
         Load { setup: Setup::Tls, ..get("TLS listener", 50, 1, 40_000) },
         Load { setup: Setup::Unix, ..get("Unix listener", 50, 1, 60_000) },
-        Load { setup: Setup::Cluster, ..get("Cluster, depth 16", 50, 16, 500_000) },
+        Load { setup: Setup::Cluster, ..deep("Cluster, depth 16") },
         Load { setup: Setup::TwoThreads, ..get("two threads, depth 16", 50, 16, 800_000) },
     ]
 }

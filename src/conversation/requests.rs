@@ -27,8 +27,8 @@ impl Conversation {
         while !splice.rest().is_empty() && !self.is_pipe {
             let input = splice.rest();
             match scanner.scan(input) {
-                Scanned::Request { request, size, whole } => self.request(&request, size, whole, splice, desk),
-                Scanned::Partial(request) if !ended && self.wants_whole(&request, input.len(), desk) => break,
+                Scanned::Request { ref request, size, whole } => self.request(request, size, whole, splice, desk),
+                Scanned::Partial(ref request) if !ended && self.wants_whole(request, input.len(), desk) => break,
                 Scanned::Partial(_) => scanner.stream(),
                 Scanned::Passed(size) => {
                     splice.pass(size);

@@ -2,6 +2,8 @@
 
 use bytes::BytesMut;
 
+use crate::resp::{Request, encode};
+
 pub struct Splice<'a> {
     input: &'a [u8],
     /// Input before this has been dealt with.
@@ -37,6 +39,31 @@ impl<'a> Splice<'a> {
         self.insert();
         self.at += size;
         self.copied = self.at;
+    }
+
+    /// Passes on a whole request of `size` bytes with some arguments, given in order, replaced.
+    pub(super) fn replace_args<'n>(
+        &mut self,
+        request: &Request,
+        size: usize,
+        new: impl Iterator<Item = (usize, &'n [u8])>,
+    ) {
+        let (input, start) = (self.rest(), self.at);
+        if request.place(0, input).is_none() {
+            let mut args = request.all_args().expect("a whole request has lost no argument");
+            new.for_each(|(index, arg)| args[index] = arg);
+            self.cut(size);
+            return encode(self.insert(), &args);
+        }
+        for (index, arg) in new {
+            let [before, old] = [index - 1, index].map(|index| request.place(index, input).expect("it was read"));
+            self.at = start + before.end + b"\r\n$".len();
+            self.cut(start + old.end - self.at);
+            for part in [itoa::Buffer::new().format(arg.len()).as_bytes(), b"\r\n", arg] {
+                self.edited.extend_from_slice(part);
+            }
+        }
+        self.at = start + size;
     }
 
     /// The output so far, to append to.

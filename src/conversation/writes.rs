@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Conversation, Desk, Splice};
-use crate::resp::{Command, Request, TtlWrite, encode, integer};
+use crate::resp::{Command, Request, TtlWrite, integer};
 
 /// The most of a write that is kept back to see the options behind its value. A larger one streams unchanged.
 const MAX_WITHHELD: usize = 4 << 20;
@@ -74,22 +74,17 @@ impl Conversation {
         splice: &mut Splice,
         desk: &mut Desk,
     ) {
-        let jittered = desk.features.jitter.then(|| self.jittered(write, request, desk)).flatten();
-        let Some(((at, ttl), mut args)) = jittered.as_ref().and_then(|change| Some((change, request.all_args()?)))
-        else {
+        let Some((at, ttl)) = desk.features.jitter.then(|| self.jittered(write, request, desk)).flatten() else {
             return splice.pass(size);
         };
-        args[*at] = ttl.as_bytes();
-        if write == TtlWrite::Set {
-            args[at - 1] = b"PX";
-        }
-        splice.cut(size);
-        encode(splice.insert(), &args);
+        let (mut digits, unit) = (itoa::Buffer::new(), (write == TtlWrite::Set).then_some((at - 1, &b"PX"[..])));
+        let changes = unit.into_iter().chain([(at, digits.format(ttl).as_bytes())]);
+        splice.replace_args(request, size, changes);
     }
 
     /// The position of the TTL, and what to write there. SET moves to milliseconds. The others keep
     /// their unit, since the command in milliseconds has another name, which an ACL may forbid.
-    fn jittered(&self, write: TtlWrite, request: &Request, desk: &mut Desk) -> Option<(usize, String)> {
+    fn jittered(&self, write: TtlWrite, request: &Request, desk: &mut Desk) -> Option<(usize, u64)> {
         let named_unit = if request.arg(0)?[0].eq_ignore_ascii_case(&b'p') { MILLISECOND } else { SECOND };
         // With GT or LT a shorter TTL could change whether the command applies.
         let is_unconditional = (3..request.argc).all(|at| request.arg_is(at, "nx") || request.arg_is(at, "xx"));
@@ -102,7 +97,7 @@ impl Conversation {
         let units = u64::try_from(integer(request.arg(at)?)?).ok()?;
         let ttl = Duration::from_millis(units.checked_mul(unit.as_millis() as u64)?);
         let key = request.arg(1).filter(|_| ttl <= LONGEST_TTL)?;
-        desk.policy().jitter(self.known_db(), key, ttl, new_unit).map(|units| (at, units.to_string()))
+        desk.policy().jitter(self.known_db(), key, ttl, new_unit).map(|units| (at, units))
     }
 
     /// The database that the next request will act on, unless a SELECT is under way.

@@ -13,8 +13,8 @@ use tokio::io::ReadBuf;
 use super::socket::Stream;
 use crate::conversation::Splice;
 
-/// Takes a 64 KiB value with its framing in one read.
-const READ_SIZE: usize = 128 << 10;
+/// Megabyte values cost a third more CPU with half of this, and no less with four times as much.
+const READ_SIZE: usize = 256 << 10;
 
 /// Scratch space for edited output that is kept between reads: enough for the largest local answer.
 const EDITED_KEPT: usize = 4 << 20;

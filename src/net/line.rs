@@ -20,8 +20,10 @@ use crate::conversation::Conversation;
 use crate::policy::{MAX_SHARED, Scope};
 use crate::resp::Protocol;
 
-/// Requests from different clients that come closer than this can leave in one write.
-const CROWDED: Duration = Duration::from_micros(100);
+/// Reads are shared for [`RUSH`] after this many of a thread's clients were waiting for one at once.
+/// With fewer, there is too little to gather into one write.
+const CROWD: u32 = 8;
+const RUSH: Duration = Duration::from_millis(10);
 
 /// Lines on one thread.
 const MAX_LINES: usize = 64;
@@ -48,30 +50,46 @@ struct Ticket {
 thread_local! {
     /// A line that is not open has no sender.
     static LINES: RefCell<HashMap<Route, Option<UnboundedSender<Box<Ticket>>>>> = RefCell::default();
-    /// The client that spoke last, and when.
-    static LAST: Cell<(u64, Moment)> = Cell::default();
+    static WAITING: Cell<u32> = const { Cell::new(0) };
+    static RUSH_ENDS: Cell<Moment> = Cell::default();
+}
+
+#[inline]
+pub fn is_rush(now: Moment) -> bool {
+    now < RUSH_ENDS.get()
+}
+
+/// A client's wait for a read that it sent alone. It counts toward a rush for as long as it lives.
+pub struct Wait {
+    pub since: Moment,
+}
+
+impl Wait {
+    #[inline]
+    pub fn begin(now: Moment) -> Self {
+        WAITING.set(WAITING.get() + 1);
+        if WAITING.get() >= CROWD {
+            RUSH_ENDS.set(now + RUSH);
+        }
+        Self { since: now }
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        WAITING.set(WAITING.get() - 1);
+    }
 }
 
 /// A relay's side of sharing.
+#[derive(Default)]
 pub struct Rider {
-    client: u64,
     home: Option<UnboundedReceiver<Box<Ticket>>>,
     /// It is out if there is a home and no ticket.
     ticket: Option<Box<Ticket>>,
 }
 
 impl Rider {
-    pub fn new(client: u64) -> Self {
-        Self { client, home: None, ticket: None }
-    }
-
-    /// Notes that the client speaks, and says whether another just did.
-    #[inline]
-    pub fn has_company(&self, now: Moment) -> bool {
-        let (other, then) = LAST.replace((self.client, now));
-        other != self.client && now < then + CROWDED
-    }
-
     /// Sends the conversation's shared read, and gives its reply. `None` if no read is out, or it had to be taken back.
     #[inline]
     pub fn poll_reply(
@@ -144,20 +162,23 @@ async fn open(proxy: &Proxy, (scope, protocol): &Route) -> Option<Link> {
 
 /// Ends when the line is lost, stalled or idle.
 async fn carry(proxy: &Proxy, mut link: Link, mut tickets: UnboundedReceiver<Box<Ticket>>) -> Option<()> {
-    let (mut batch, mut requests, mut owed) = (Vec::new(), Vec::new(), VecDeque::<Box<Ticket>>::new());
+    let (mut requests, mut owed) = (Vec::new(), VecDeque::<Box<Ticket>>::new());
     let (mut looks, mut quiet_looks) = (interval(LOOK_EVERY), 0);
     looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
             biased;
-            count = tickets.recv_many(&mut batch, 1024) => {
+            first = tickets.recv() => {
+                // One more look at the sockets costs less than one more write.
+                tokio::task::yield_now().await;
+                let earlier = owed.len();
+                owed.extend(first.into_iter().chain(std::iter::from_fn(|| tickets.try_recv().ok())));
                 requests.clear();
-                batch.iter().for_each(|ticket| requests.extend_from_slice(&ticket.request));
+                owed.range(earlier..).for_each(|ticket| requests.extend_from_slice(&ticket.request));
                 link.write(&requests).await.ok()?;
-                proxy.traffic.shared_reads.inc_by(count as u64);
+                proxy.traffic.shared_reads.inc_by((owed.len() - earlier) as u64);
                 proxy.traffic.bytes_to_server.inc_by(requests.len() as u64);
-                quiet_looks = if owed.is_empty() { 0 } else { quiet_looks };
-                owed.extend(batch.drain(..));
+                quiet_looks = if earlier == 0 { 0 } else { quiet_looks };
             }
             reply = link.next() => {
                 let (reply, mut ticket) = (reply.ok()?, owed.pop_front()?);

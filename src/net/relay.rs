@@ -9,7 +9,7 @@ use tokio::time::{Sleep, sleep_until};
 
 use super::dial::Ends;
 use super::leg::{Leg, Turn};
-use super::line::Rider;
+use super::line::{Rider, Wait, is_rush};
 use super::routes::{self, Node};
 use super::socket::Stream;
 use super::{Closed, Proxy};
@@ -33,8 +33,7 @@ pub struct Relay {
     /// A reply whose addresses are being confirmed. The replies behind it wait.
     rewrite: Option<Rewrite>,
     alarm: Option<(Moment, Pin<Box<Sleep>>)>,
-    /// When the read now with the server was sent, if it is timed.
-    asked_at: Option<Moment>,
+    wait: Option<Wait>,
     now: Moment,
     is_counted_as_pipe: bool,
 }
@@ -59,26 +58,26 @@ impl Relay {
             conversation: Conversation::new(caller),
             requests: Leg::default(),
             replies: Leg::default(),
-            rider: Rider::new(id),
+            rider: Rider::default(),
             rewrite: None,
             alarm: None,
-            asked_at: None,
+            wait: None,
             is_counted_as_pipe: false,
         }
     }
 
     #[inline]
     fn poll_requests(&mut self, cx: &mut Context) -> Poll<()> {
-        let Self { proxy, conversation, now, asked_at, rider, .. } = self;
+        let Self { proxy, conversation, now, wait, .. } = self;
         let has_clear_way_back = self.replies.is_empty() && self.rewrite.is_none();
         let turn = Turn { may_read: !conversation.is_parked(), has_more: conversation.is_waiting() };
         let waker = cx.waker();
         self.requests.poll_turn(cx, (&mut self.client, &mut self.server), turn, |splice, ended| {
             *now = proxy.clock.now();
             let mut desk = Desk::new(&proxy.policy, *now, waker);
-            desk.may_share = rider.has_company(*now) && has_clear_way_back && !ended;
+            desk.may_share = is_rush(*now) && has_clear_way_back && !ended;
             conversation.requests(splice, ended, &mut desk);
-            *asked_at = conversation.take_asked_at().or(*asked_at);
+            *wait = conversation.take_asked_at().map(Wait::begin).or(wait.take());
         })
     }
 
@@ -89,14 +88,14 @@ impl Relay {
             self.replies.queue(ready!(rewrite.as_mut().poll(cx)));
             self.rewrite = None;
         }
-        let Self { proxy, conversation, now, asked_at, .. } = self;
+        let Self { proxy, conversation, now, wait, .. } = self;
         let shared_reply = ready!(self.rider.poll_reply(cx, proxy, conversation, *now));
         let has_answer = conversation.has_answer();
         let waker = cx.waker();
         let follow = |splice: &mut Splice, ended| {
             *now = proxy.clock.now();
-            if let Some(asked_at) = asked_at.take() {
-                proxy.traffic.latency.observe((*now - asked_at).as_secs_f64());
+            if let Some(wait) = wait.take() {
+                proxy.traffic.latency.observe((*now - wait.since).as_secs_f64());
             }
             conversation.replies(splice, ended, &mut Desk::new(&proxy.policy, *now, waker));
         };

@@ -11,6 +11,9 @@ use crate::clock::Moment;
 /// The largest value that a shared connection carries. Others' replies wait behind it.
 pub const MAX_SHARED: usize = 128 << 10;
 
+/// A copy costs two commands, which a key that is read a few times in a window would not repay.
+const HITS_TO_COPY: u32 = 4;
+
 /// A read that found its key.
 #[derive(Clone, Copy)]
 pub struct Hit {
@@ -161,8 +164,8 @@ impl Policy {
         if !heat.hit(rule, now) {
             return Some(index);
         }
-        // A key read once is not worth two more commands.
-        let is_worth_copying = heat.hits > 1 && hit.is_plain && hit.len.is_some_and(|len| len <= MAX_COPY as u64);
+        let is_worth_copying =
+            heat.hits >= HITS_TO_COPY && hit.is_plain && hit.len.is_some_and(|len| len <= MAX_COPY as u64);
         let is_due = now >= heat.next_check;
         match rule.local_cache.filter(|_| is_worth_copying) {
             Some(_) if rule.dry_run => self.tallies[index].count(Event::WouldAnswer),

@@ -44,6 +44,11 @@ impl<'a> Request<'a> {
         self.arg(index).is_some_and(|arg| arg.eq_ignore_ascii_case(word.as_bytes()))
     }
 
+    /// Where an argument stands in `input`, unless the request was split or inline.
+    pub fn place(&self, index: usize, input: &[u8]) -> Option<Range<usize>> {
+        self.args.get(index).filter(|_| std::ptr::eq(self.bytes, input)).cloned()
+    }
+
     /// Every argument whatever its size, if none was lost in streaming.
     pub fn all_args(&self) -> Option<Vec<&'a [u8]>> {
         (0..self.argc).map(|index| self.bytes.get(self.args.get(index)?.clone())).collect()
