@@ -63,9 +63,9 @@ fn main() {
             let (mut memory, mut files) = (0, 0);
             for second in 0..60 {
                 match second {
-                    10 => redis.restart(),
-                    25 => sidecar.reload(""),
-                    26 | 40 => sidecar.reload(RULE),
+                    10 => sidecar.reload(""),
+                    11 | 25 => sidecar.reload(RULE),
+                    40 => redis.restart(),
                     _ => {}
                 }
                 sleep(Duration::from_secs(1));
