@@ -55,7 +55,7 @@ fn main() {
             if outcome.is_err() || age == lifetime {
                 (client, age) = (None, 0);
             }
-            sleep(ms(if outcome.is_ok() { 1 } else { 20 }));
+            sleep(ms(if outcome.is_ok() { 4 } else { 20 }));
         }
     };
     let samples: Vec<_> = under_load(3 * KINDS.len(), worker, || {
@@ -86,9 +86,13 @@ fn main() {
         };
         (1..=minutes).map(minute).collect()
     });
-    let (early, late) = samples.split_at(samples.len().div_ceil(4));
-    let (memory, files) = early.iter().fold((0, 0), |most, sample| (most.0.max(sample.0), most.1.max(sample.1)));
-    assert!(late.iter().all(|sample| sample.0 <= memory * 5 / 4 && sample.1 <= files + 10), "something grows");
+    // A minute's peak follows the load of the moment. A leak would lift all of the late ones.
+    let quarter = samples.len().div_ceil(4);
+    let (memory, files) =
+        samples[..quarter].iter().fold((0, 0), |most, sample| (most.0.max(sample.0), most.1.max(sample.1)));
+    let late = &samples[samples.len() - quarter..];
+    assert!(late.iter().any(|sample| sample.0 <= memory * 11 / 10), "memory grows");
+    assert!(late.iter().any(|sample| sample.1 <= files + 2), "file descriptors leak");
     assert_eq!(sidecar.count("connections_closed.unpaired") + sidecar.count("plain_pipes"), 0);
 }
 
@@ -102,6 +106,9 @@ fn answers(client: &mut Client, commands: &str) -> io::Result<Vec<String>> {
 /// Shares a few hot keys with other clients, and loads one that is missing. A value names its key.
 fn cache_aside(client: &mut Client, owner: usize, token: u64) -> io::Result<()> {
     let key = format!("k:shared:{}", token % 16);
+    if token.is_multiple_of(97) {
+        answers(client, &format!("DEL {key}"))?;
+    }
     let value = answers(client, &format!("GET {key}"))?.remove(0);
     if value == "nil" {
         sleep(ms(10));

@@ -33,7 +33,7 @@ impl Editor<'_> {
     }
 
     pub(super) fn info(&mut self, info: &str) -> Option<String> {
-        let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
+        let field = |name| info.split("\r\n").find_map(|line| line.strip_prefix(name));
         let primary = field("master_host:").zip(field("master_port:")).and_then(|(host, port)| self.route(host, port));
         let lines = info.split("\r\n").map(|line| {
             let edited = match (line.split_once(':'), &primary) {

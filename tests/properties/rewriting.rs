@@ -38,6 +38,11 @@ fn every_spelling_of_an_address_is_read() {
 }
 
 #[test]
+fn a_bare_line_feed_does_not_end_a_line_of_info() {
+    assert!(Announcement::new(Form::Info, "$29\r\nmaster_host:h\nmaster_port:1\r\n\r\n".into()).is_none());
+}
+
+#[test]
 fn a_shard_offers_the_kind_of_port_that_the_listener_has() {
     let to_plain = Tls { upstream: true, listener: false };
     let tls_only = rewritten(Form::Shards, to_plain, "*1~%1~$5~nodes~*1~%2~$8~tls-port~:7~$2~ip~$1~h~");
