@@ -115,6 +115,20 @@ fn no_client_notices_a_value_that_grew_or_a_shared_connection_that_stalls_or_die
 }
 
 #[test]
+fn a_demoted_server_answers_as_it_would_directly() {
+    let (redis, sidecar, mut crowd) = with_key("");
+    // Valkey redirects these clients. Redis refuses the command, and goes on serving reads.
+    let mut direct = redis.client();
+    direct.say("CLIENT CAPA redirect");
+    crowd.ask(|_| "CLIENT CAPA redirect".to_owned());
+    crowd.warm_up(&sidecar);
+    redis.client().must(&format!("REPLICAOF 127.0.0.1 {}", free_port()));
+    let code = |reply: &str| reply.split(' ').next().unwrap().to_owned();
+    let expected = code(&direct.say("GET k"));
+    crowd.ask(|_| "GET k".to_owned()).iter().for_each(|reply| assert_eq!(code(reply), expected));
+}
+
+#[test]
 fn a_client_whose_reads_are_shared_is_not_closed_as_idle() {
     let (_redis, sidecar, mut crowd) = with_key("timeout 2");
     let start = std::time::Instant::now();
@@ -124,11 +138,13 @@ fn a_client_whose_reads_are_shared_is_not_closed_as_idle() {
 }
 
 #[test]
-fn nothing_is_shared_without_a_live_rule_in_a_special_state_or_through_a_middlebox() {
+fn nothing_is_shared_without_a_live_rule_in_a_special_state_on_a_replica_or_through_a_middlebox() {
     let redis = Redis::start();
     let tap = Tap::start(redis.port, |_, _, _| {});
     redis.client().must("SET k v");
+    let replica = redis.replica();
     let mut cases = vec![
+        (replica.port, RULE.to_owned(), "PING"),
         (redis.port, "--threads 1".to_owned(), "PING"),
         (redis.port, format!("{RULE} --dry-run"), "PING"),
         (redis.port, RULE.to_owned(), "WATCH other"),

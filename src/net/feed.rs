@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 
-use super::link::{Batch, answer};
+use super::link::{Batch, LIFETIME, answer};
 use super::{Failure, Link, Mode, Proxy};
 use crate::policy::{Errand, MAX_COPY, Scope};
 use crate::resp::{Body, Protocol, Value};
@@ -20,9 +20,6 @@ const BATCH: usize = 64;
 
 /// A feed with no work for this long closes, and its login is forgotten.
 const IDLE: Duration = Duration::from_secs(10);
-
-/// A feed starts afresh this often, since a load balancer may by now send clients to another server.
-const LIFETIME: Duration = Duration::from_mins(1);
 
 /// How long reads are only forwarded, after a connection was lost and after a refusal.
 const AFTER_LOSS: Duration = Duration::from_millis(250);

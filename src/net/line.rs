@@ -12,9 +12,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use foldhash::HashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::{Link, Proxy};
+use super::link::LIFETIME;
+use super::{Batch, Link, Proxy};
 use crate::clock::Moment;
 use crate::conversation::Conversation;
 use crate::policy::{MAX_SHARED, Scope};
@@ -141,7 +142,7 @@ async fn run(proxy: Arc<Proxy>, route: Route) {
         Some(link) => {
             let (line, tickets) = unbounded_channel();
             set(Some(line));
-            carry(&proxy, link, tickets).await;
+            let _ended = timeout(LIFETIME, carry(&proxy, link, tickets)).await;
             set(None);
             sleep(AFTER_LOSS).await;
         }
@@ -150,11 +151,19 @@ async fn run(proxy: Arc<Proxy>, route: Route) {
     LINES.with_borrow_mut(|lines| lines.remove(&route));
 }
 
-/// A link that is sure to reach the same server as the clients' own connections: that server sees both
-/// ends as they are here. Through a load balancer or a tunnel, one address can lead to several servers.
+/// A link straight to the clients' server, which sees both ends as they are here. Through a proxy or
+/// NAT, one address can lead to several servers.
 async fn open(proxy: &Proxy, (scope, protocol): &Route) -> Option<Link> {
     scope.peer?;
     let mut link = Link::open(&proxy.dialer, scope, *protocol).await.ok()?;
+    // A replica answers some clients and redirects others, by what each has told it.
+    if link.is_replica {
+        return None;
+    }
+    // So does a Valkey that is demoted later. Should it refuse this, it refused the clients too.
+    if link.server.starts_with("valkey") {
+        link.call(&Batch::of("client|capa", &[b"redirect"])).await.ok()?;
+    }
     let (ends, info) = (link.ends?, link.ask("client|info", &[]).await.ok()?);
     (link.read_size, link.max_reply) = (2 * MAX_SHARED, MAX_SHARED + 32);
     info.text()?.contains(&format!(" addr={} laddr={} ", ends.local, ends.peer)).then_some(link)

@@ -15,6 +15,9 @@ use crate::resp::{Frame, Protocol, Stop, Value, encode, head};
 /// A node that takes longer is taken for dead, and dialled again.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// A link that reads for clients is replaced this often, in case its address now leads them to another server.
+pub(super) const LIFETIME: Duration = Duration::from_mins(1);
+
 /// The largest reply: a cluster's map of slots at its most scattered.
 const MAX_REPLY: usize = 16 << 20;
 
@@ -113,8 +116,14 @@ impl Link {
     /// Like [`Self::open`], but under keepwarm's own login if it has one.
     pub async fn open_as_self(dialer: &Dialer, scope: &Scope) -> Result<Self, Failure> {
         let own = dialer.own_login().map_err(|error| Failure::Unreachable(format!("{error:#}")))?;
-        Self::open(dialer, &Scope { login: own.or_else(|| scope.login.clone()), ..scope.clone() }, Protocol::Resp2)
-            .await
+        let scope = Scope { login: own.or_else(|| scope.login.clone()), ..scope.clone() };
+        match Self::open(dialer, &scope, Protocol::Resp2).await {
+            // An address that is being drained keeps its clients, and takes no new connection.
+            Err(Failure::Unreachable(_)) if scope.peer.is_some() => {
+                Self::open(dialer, &Scope { peer: None, ..scope }, Protocol::Resp2).await
+            }
+            opened => opened,
+        }
     }
 
     fn greeted(&mut self, hello: &Value) {
