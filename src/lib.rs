@@ -13,6 +13,8 @@
 //!                                  └────────┘ ◄─ copies ─── feed ──────┘  CLIENT TRACKING
 //! ```
 //!
+//! Under load, a relay sends a lone GET of a hot key over a *line*, a connection that many clients share.
+//!
 //! The promises:
 //!
 //! 1. **Transparent.** Unless a rule opts in to more, every request reaches the server and the client

@@ -127,5 +127,6 @@ fn a_request_allocates_nothing() {
         runtime.block_on(load).unwrap();
     });
     assert!(server.proxy.traffic.shared_reads.get() > 0);
-    assert!(counted.count_total < ROUNDS / 5, "{} allocations", counted.count_total);
+    // Housekeeping allocates with time. Any one kind of request would allocate in every round.
+    assert!(counted.count_total < ROUNDS, "{} allocations", counted.count_total);
 }

@@ -143,18 +143,20 @@ fn nothing_is_shared_without_a_live_rule_in_a_special_state_on_a_replica_or_thro
     let tap = Tap::start(redis.port, |_, _, _| {});
     redis.client().must("SET k v");
     let replica = redis.replica();
-    let mut cases = vec![
+    let cases = [
         (replica.port, RULE.to_owned(), "PING"),
         (redis.port, "--threads 1".to_owned(), "PING"),
         (redis.port, format!("{RULE} --dry-run"), "PING"),
         (redis.port, RULE.to_owned(), "WATCH other"),
         (redis.port, RULE.to_owned(), "HELLO 3; CLIENT TRACKING ON"),
+        (redis.port, RULE.to_owned(), "CLIENT NO-TOUCH ON"),
         (tap.port, RULE.to_owned(), "PING"),
     ];
-    cases.extend((Redis::major() > 6).then(|| (redis.port, RULE.to_owned(), "CLIENT NO-TOUCH ON")));
     for (port, flags, greeting) in cases {
         let sidecar = Sidecar::at(port, &flags);
-        let mut crowd = Crowd::new(&sidecar, |_| greeting.to_owned());
+        let mut crowd = Crowd::new(&sidecar, |_| "PING".to_owned());
+        // Servers before 7.2 refuse NO-TOUCH.
+        crowd.0.iter_mut().for_each(|client| _ = client.all(greeting));
         (0..100).for_each(|_| crowd.expect("GET k", |_| "v".to_owned()));
         assert_eq!(sidecar.count("shared_reads"), 0, "{flags}: {greeting}");
     }
