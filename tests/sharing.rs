@@ -23,9 +23,9 @@ impl Crowd {
     }
 
     #[track_caller]
-    fn expect(&mut self, command: &str, reply: impl Fn(usize) -> String) {
+    fn expect(&mut self, command: &str, reply: &str) {
         let replies = self.ask(|_| command.to_owned());
-        assert!(replies == (0..replies.len()).map(reply).collect::<Vec<_>>(), "{:.300}", replies.join(", "));
+        assert!(replies.iter().all(|each| each == reply), "{:.300}", replies.join(", "));
     }
 
     /// Repeats `step` until a good many more reads have been shared.
@@ -38,7 +38,7 @@ impl Crowd {
     }
 
     fn warm_up(&mut self, sidecar: &Sidecar) {
-        self.until_shared(sidecar, |crowd| crowd.expect("GET k", |_| "v".to_owned()));
+        self.until_shared(sidecar, |crowd| crowd.expect("GET k", "v"));
     }
 }
 
@@ -94,7 +94,7 @@ fn a_request_behind_a_shared_read_keeps_its_place() {
     for (n, client) in crowd.0.iter_mut().enumerate() {
         assert_eq!([client.read().to_string(), client.read().to_string()], ["v".to_owned(), n.to_string()]);
     }
-    crowd.expect("PING", |_| "PONG".to_owned());
+    crowd.expect("PING", "PONG");
 }
 
 #[test]
@@ -102,13 +102,13 @@ fn no_client_notices_a_value_that_grew_or_a_shared_connection_that_stalls_or_die
     let (redis, sidecar, mut crowd) = with_key("");
     let (mut admin, large) = (redis.client(), "x".repeat(1 << 20));
     admin.call(["SET", "k", &large]);
-    crowd.expect("GET k", |_| large.clone());
+    crowd.expect("GET k", &large);
     admin.must("SET k v");
     for fault in ["CLIENT PAUSE 400", "CLIENT KILL ID {id}"] {
         crowd.warm_up(&sidecar);
         let line = Redis::own_connections(&mut admin).into_iter().find(|own| own.contains("cmd=get")).unwrap();
         admin.must(&fault.replace("{id}", line.split(['=', ' ']).nth(1).unwrap()));
-        crowd.expect("GET k", |_| "v".to_owned());
+        crowd.expect("GET k", "v");
     }
     crowd.warm_up(&sidecar);
     assert_eq!(sidecar.count("connections_closed"), 0);
@@ -157,7 +157,7 @@ fn nothing_is_shared_without_a_live_rule_in_a_special_state_on_a_replica_or_thro
         let mut crowd = Crowd::new(&sidecar, |_| "PING".to_owned());
         // Servers before 7.2 refuse NO-TOUCH.
         crowd.0.iter_mut().for_each(|client| _ = client.all(greeting));
-        (0..100).for_each(|_| crowd.expect("GET k", |_| "v".to_owned()));
+        (0..100).for_each(|_| crowd.expect("GET k", "v"));
         assert_eq!(sidecar.count("shared_reads"), 0, "{flags}: {greeting}");
     }
 }

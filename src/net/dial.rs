@@ -91,10 +91,11 @@ impl Dialer {
             Address::Unix(path) => return Ok((Box::pin(patiently(UnixStream::connect(path)).await?), None)),
             Address::Tcp(address) => address,
         };
-        let (stream, ends) = match peer {
-            Some(peer) => self.connect_tcp(&[peer]).await?,
-            None => self.connect_tcp(&resolve(address).await?).await?,
+        let candidates = match peer {
+            Some(peer) => vec![peer],
+            None => resolve(address).await?,
         };
+        let (stream, ends) = self.connect_tcp(&candidates).await?;
         let Some(connector) = self.tls.read().clone() else { return Ok((Box::pin(stream), Some(ends))) };
         let name = ServerName::try_from(self.server_name.as_ref().unwrap_or(&address.host).clone())?;
         Ok((Box::pin(patiently(Box::pin(connector.connect(name, stream))).await.context("TLS")?), Some(ends)))

@@ -25,9 +25,9 @@ def free_port():
         return server.getsockname()[1]
 
 
-def is_listening(port):
+def is_listening(port, host="127.0.0.1"):
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((host, port)) == 0
 
 
 @dataclass
@@ -63,13 +63,13 @@ def spawn():
 def start_redis(spawn, tmp_path):
     """Starts a server from lines of configuration, and any flags such as --sentinel."""
 
-    def start(*lines, flags=()):
-        port = free_port()
-        folder = tmp_path / f"redis-{port}"
+    def start(*lines, flags=(), host="127.0.0.1", port=None):
+        port = port or free_port()
+        folder = tmp_path / f"redis-{host}-{port}"
         folder.mkdir()
-        (folder / "conf").write_text("\n".join([f"port {port}", "bind 127.0.0.1", "logfile log", *lines, ""]))
+        (folder / "conf").write_text("\n".join([f"port {port}", f"bind {host}", "logfile log", *lines, ""]))
         process = spawn(os.environ.get("REDIS_SERVER", "redis-server"), folder / "conf", *flags, cwd=folder)
-        eventually(lambda: is_listening(port))
+        eventually(lambda: is_listening(port, host))
         return Server(process, port)
 
     return start

@@ -7,11 +7,9 @@ from conftest import eventually
 from test_clients import metric
 
 
-def test_a_name_that_moves_is_followed(start_redis, start_sidecar, spawn, tmp_path):
+def test_a_name_that_moves_is_followed(start_redis, start_sidecar, tmp_path):
     old = start_redis()
-    program = os.environ.get("REDIS_SERVER", "redis-server")
-    spawn(program, "--port", old.port, "--bind", "127.0.0.2", "--logfile", "log", cwd=tmp_path)
-    eventually(lambda: (tmp_path / "log").exists() and "eady to accept" in (tmp_path / "log").read_text())
+    start_redis(host="127.0.0.2", port=old.port)
     redis.Redis("127.0.0.1", old.port).set("home", "old", ex=600)
     redis.Redis("127.0.0.2", old.port).set("home", "new", ex=600)
 
