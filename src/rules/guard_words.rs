@@ -27,7 +27,8 @@ macro_rules! guard_words {
 }
 
 guard_words! {
-    Lock "lock": (_, b"lock" | b"locks" | b"redlock" | b"shedlock" | b"lockkey"),
+    Lock "lock": (_, b"lock" | b"locks" | b"redlock" | b"shedlock" | b"lockkey" | b"lockfile" | b"lockfiles"
+        | b"locked" | b"locking"),
     Mutex "mutex": (_, b"mutex" | b"mutexes"),
     Semaphore "semaphore": (_, b"semaphore" | b"semaphores"),
     Lease "lease": (_, b"lease" | b"leases"),
@@ -45,10 +46,11 @@ guard_words! {
     Otp "otp": (_, b"otp" | b"totp" | b"hotp" | b"mfa" | b"2fa" | b"otpcode") | (b"sms" | b"magic", b"code" | b"link"),
     Verification "verification": (_, b"verification" | b"verify"),
     Captcha "captcha": (_, b"captcha" | b"captchas" | b"recaptcha"),
-    Password "password": (_, b"password" | b"passwords" | b"passwd" | b"passwordreset"),
+    Password "password": (_, b"password" | b"passwords" | b"passwd" | b"passwordreset" | b"pwd"),
     Lockout "lockout": (_, b"lockout" | b"lockouts" | b"attempts" | b"bruteforce" | b"axes" | b"defender"),
     Denylist "denylist": (_, b"denylist" | b"blocklist" | b"blacklist" | b"revoked"),
-    Throttle "throttle": (_, b"throttle" | b"throttled" | b"throttler" | b"throttling" | b"cooldown"),
+    Throttle "throttle": (_, b"throttle" | b"throttled" | b"throttler" | b"throttling" | b"cooldown"
+        | b"flood" | b"floodcontrol"),
     RateLimit "ratelimit": (_, b"ratelimit" | b"ratelimits" | b"ratelimiter" | b"ratelimiting" | b"limiter" | b"rl"
         | b"rlflx" | b"quota") | (b"rate", b"limit" | b"limits" | b"limiting"),
     RackAttack "rack::attack": (b"rack", b"attack"),
@@ -126,7 +128,7 @@ mod tests {
         let keys = "access_token:1 accessToken:1 userSession:1 orderLock:1 sessionid:1 csrftoken:1 totp:1 lockout:1 \
                     rlflx:1 captcha_codes:1 password_reset:1 idempotency:1 leader:1 CSRFToken a~LoCk rateLimit:1 \
                     rate-limit:1 rack::attack:1 PHPREDIS_SESSION:1 laravel_unique_job:1 :1:axes-9f login_attempts:1 \
-                    user:7:2FA";
+                    user:7:2FA lockfiles/a1 zc:k:e_LOCKED_9 locked:1 flood:user.failed_login_ip pwd_err_cnt:admin";
         for key in keys.split_whitespace() {
             assert!(GuardWords::of(key.as_bytes()).first().is_some(), "{key}");
         }
@@ -135,7 +137,8 @@ mod tests {
     #[test]
     fn ordinary_words_are_not() {
         for key in
-            "block:1 clock:1 author:1 blockHeight tokenizer leaderboard:1 release:2 limit:3 rate:4 aRlB9".split(' ')
+            "block:1 blocked:1 clock:1 author:1 blockHeight tokenizer leaderboard:1 release:2 limit:3 rate:4 aRlB9"
+                .split(' ')
         {
             assert_eq!(GuardWords::of(key.as_bytes()).first(), None, "{key}");
         }
