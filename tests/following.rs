@@ -105,17 +105,25 @@ impl Watched {
 }
 
 #[test]
-fn a_file_that_is_cut_off_at_any_byte_is_refused() {
+fn a_file_that_is_saved_in_place_may_drop_settings_and_rules() {
     let mut watched = Watched::start(RULES);
-    let edited = RULES.replace("1h", "2h");
-    for end in 0..edited.len() - 1 {
-        let reports = watched.write(&edited[..end]).reports(10);
-        assert!(matches!(reports[..], [Err(_)]), "{:?} gave {reports:?}", &edited[..end]);
-    }
-    assert_eq!(watched.write(&edited).reports(10), [Ok(2)]);
-    let ends_in_a_number = RULES.replace("dry_run = true\n", "");
-    let reports = Watched::start(&ends_in_a_number).write(&ends_in_a_number.replace("25\n", "2")).reports(10);
-    assert!(reports[0].as_ref().is_err_and(|cause| cause.contains("ends in a number")), "{reports:?}");
+    assert_eq!(watched.write(&RULES.replace("dry_run = true\n", "")).reports(10), [Ok(2)]);
+    assert_eq!(watched.write(&RULES.replace("\ndry_run = true\n", "")).reports(10), [Ok(2)]);
+    assert_eq!(watched.write(&RULES[..RULES.rfind("[[rule]]").unwrap()]).reports(10), [Ok(1)]);
+}
+
+#[test]
+fn deleting_the_last_line_takes_a_rule_live_and_a_mended_file_clears_the_warning() {
+    let redis = Redis::start();
+    let dry = "[[rule]]\npattern = 'a:*'\nmax_keep = 'forever'\nrenew_below = '1h'\ndry_run = true\n";
+    let (sidecar, live) = (Sidecar::configured(&redis, dry), dry.replace("dry_run = true\n", ""));
+    fs::write(sidecar.config_file(), &live).unwrap();
+    Sidecar::assert_renews(&mut sidecar.client(), "a:1");
+    let has_warning = || sidecar.get("/status").1.contains("The last reload failed");
+    fs::write(sidecar.config_file(), "[[rule]").unwrap();
+    eventually("the page warns", has_warning);
+    fs::write(sidecar.config_file(), &live).unwrap();
+    eventually("the warning has cleared", || !has_warning());
 }
 
 #[test]
@@ -154,7 +162,4 @@ fn a_stalled_writer_is_waited_for() {
     drop(writer);
     // A process that another test is starting can hold the file open a moment longer.
     eventually("the file is loaded", || watched.reports(10) == [Ok(3)]);
-
-    fs::remove_file(watched.folder.path().join("file")).unwrap();
-    assert!(matches!(watched.write("drain = '1s'\n").reports(10)[..], [Err(_)]), "a new file can be cut off too");
 }

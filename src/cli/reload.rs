@@ -53,9 +53,13 @@ impl Reloader {
             Change::Certificates(Some(config)) => self.take_file(*config).or_else(|_| self.take_certificates()),
             Change::Certificates(None) => self.take_certificates(),
         };
-        if let Err(cause) = outcome {
-            self.proxy.traffic.counters.count(Stat::FailedReload);
-            warn!("reload failed; the old rules and certificates stay: {cause:#}");
+        match outcome {
+            Ok(()) if self.watcher.is_current() => self.proxy.traffic.reload_succeeded(),
+            Ok(()) => {}
+            Err(cause) => {
+                self.proxy.traffic.counters.count(Stat::FailedReload);
+                warn!("reload failed; the old rules and certificates stay: {cause:#}");
+            }
         }
     }
 

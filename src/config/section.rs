@@ -83,11 +83,7 @@ impl Section {
         self.entries.is_empty()
     }
 
-    pub(super) fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.entries.keys().copied()
-    }
-
-    pub(super) fn values(&self, name: &str) -> &[String] {
+    fn values(&self, name: &str) -> &[String] {
         self.entries.get(name).map_or(&[], |entry| &entry.values)
     }
 

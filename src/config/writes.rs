@@ -1,14 +1,12 @@
-//! How a file got its contents, as far as the system tells. Only Linux does, through inotify.
+//! Whether a file is still being written, as far as the system tells. Only Linux does, through inotify.
 
 use std::path::Path;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Written {
-    /// It was renamed into place, or nothing is known.
+    /// Its writer has finished, or nothing is known.
     #[default]
-    Elsewhere,
-    /// It was written under its own name, and closed.
-    InPlace,
+    Closed,
     /// It was written under its own name, and the writer has not closed it.
     StillOpen,
 }
@@ -23,7 +21,7 @@ pub struct Writes;
 #[cfg(not(target_os = "linux"))]
 impl Writes {
     pub fn poll(&mut self, _path: &Path) -> Written {
-        Written::Elsewhere
+        Written::Closed
     }
 }
 
@@ -50,7 +48,7 @@ mod linux {
     impl Writes {
         pub fn poll(&mut self, path: &Path) -> Written {
             if let Some(target) = path.canonicalize().ok().filter(|target| *target != self.target) {
-                *self = Self { events: watch_folder(&target), target, written: Written::Elsewhere };
+                *self = Self { events: watch_folder(&target), target, written: Written::Closed };
             }
             let Some(events) = &self.events else { return self.written };
             let name = self.target.file_name().map(OsStrExt::as_bytes);
@@ -59,11 +57,10 @@ mod linux {
             while let Ok(event) = reader.next() {
                 self.written = match event.events() {
                     // The close may be among the events that were lost.
-                    ReadFlags::QUEUE_OVERFLOW if self.written == Written::StillOpen => Written::InPlace,
+                    ReadFlags::QUEUE_OVERFLOW => Written::Closed,
                     _ if event.file_name().map(|name| name.to_bytes()) != name => self.written,
                     ReadFlags::MODIFY => Written::StillOpen,
-                    ReadFlags::CLOSE_WRITE if self.written == Written::StillOpen => Written::InPlace,
-                    ReadFlags::MOVED_TO => Written::Elsewhere,
+                    ReadFlags::CLOSE_WRITE | ReadFlags::MOVED_TO => Written::Closed,
                     _ => self.written,
                 };
             }

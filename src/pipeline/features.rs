@@ -77,7 +77,6 @@ impl Features {
         let new = RuleSet::new(rules, Some(&old))?;
         let is_changed = new.generation != old.generation;
         self.rules.store(Arc::new(new));
-        self.traffic.reload_succeeded();
         if is_changed {
             self.local_cache.store.flush();
         }
