@@ -27,11 +27,42 @@ fn check_names_each_missing_grant_and_changes_nothing() {
     assert_prints(&check, 0, &["without +select"]);
     assert_prints(&format!("{check} --db 1"), 1, &["grant the user +select"]);
     redis.client().must("ACL SETUSER app -@all");
-    assert_prints(&check, 1, &["+pttl", "+watch", "+multi", "+pexpireat", "+time"]);
+    assert_prints(&check, 1, &["+pttl", "+watch", "+multi", "+pexpireat", expiry_grant(), "~k"]);
     redis.client().must("ACL SETUSER app +@all resetkeys ~other*");
-    assert_prints(&check, 1, &["rule k: NOPERM"]);
+    assert_prints(&check, 1, &["grant the user ~k\n"]);
     assert_prints(&check.replace(":pw@", ":wrong@"), 1, &["wants another login"]);
     assert!((500..=600).contains(&redis.client().int("TTL k")));
+}
+
+fn expiry_grant() -> &'static str {
+    if Redis::major() == 6 { "+time" } else { "+pexpiretime" }
+}
+
+#[test]
+fn the_grants_that_check_names_are_enough_and_reach_no_value() {
+    let redis = Redis::with("user warm on >pw");
+    let rule = "--hot p:* --db 1 --max-keep 1h --stampede-protection";
+    let check = format!("check --upstream redis://warm:pw@127.0.0.1:{} {rule}", redis.port);
+    let (_, output) = run(&mut keepwarm(&check));
+    let grants = output.split("FAIL  NOPERM; grant the user ").nth(1).unwrap().split([',', '\n']).next().unwrap();
+    redis.client().must(&format!("SET p:1 v; ACL SETUSER warm {grants}"));
+    assert_prints(&check, 0, &["every command that the rules need is allowed"]);
+    let mut warm = redis.client();
+    warm.must("AUTH warm pw");
+    for command in ["GET p:1", "SET p:1 w GET", "DEL p:1"] {
+        let is_conceded = output.contains("on Redis 6 also lets it") && command != "GET p:1";
+        assert_eq!(warm.say(command).starts_with("-NOPERM"), !is_conceded, "{command}: {output}");
+    }
+    assert_eq!(output.contains("on Redis 6"), Redis::major() == 6);
+}
+
+#[test]
+fn check_finds_a_command_that_is_disabled() {
+    for command in ["SET", "DEL", "PTTL", "PEXPIREAT", "WATCH", "MULTI", "EXEC"] {
+        let redis = Redis::with(&format!("rename-command {command} \"\""));
+        let check = format!("check --upstream 127.0.0.1:{} --hot k --max-keep 1h --stampede-protection", redis.port);
+        assert_prints(&check, 1, &[&format!("FAIL  the server does not know {command};")]);
+    }
 }
 
 #[test]

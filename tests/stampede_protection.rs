@@ -125,10 +125,7 @@ fn leases_are_taken_on_the_owner_in_a_cluster_also_for_a_replicas_readers() {
 #[test]
 fn without_a_lease_each_sidecar_loads_once_and_the_log_and_check_name_the_remedy() {
     let redis = Redis::with("user app on >pw ~k:* +@all");
-    let cases = [
-        ("AUTH app pw", "grant the user ~keepwarm:lease:* +set +del +pttl"),
-        ("CONFIG SET maxmemory 1", "over maxmemory"),
-    ];
+    let cases = [("AUTH app pw", "~keepwarm:lease:* +set +del +pttl"), ("CONFIG SET maxmemory 1", "over maxmemory")];
     for (n, (prelude, remedy)) in cases.into_iter().enumerate() {
         let (sidecar, read) = (Sidecar::start(&redis, RULE), format!("GET k:{n}"));
         let (mut loader, mut waiter) = (sidecar.client(), sidecar.client());

@@ -6,18 +6,16 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use tokio::task::JoinSet;
 
+use super::grants::Refusals;
 use super::{Misconfigured, say};
-use crate::clock::Clock;
 use crate::cluster::rewrite::Tls;
 use crate::cluster::{Members, announcements};
-use crate::config::{Address, Config, Glob, HostPort, Keep, Rule};
+use crate::config::{Address, Config, HostPort, Keep};
 use crate::context::UpstreamKey;
-use crate::renewal::Expiries;
 use crate::rules::Matcher;
-use crate::stampede::{LEASE_GRANTS, lease_key};
 use crate::transport::resolve;
 use crate::transport::tls::acceptor;
-use crate::upstream::{Batch, Dialer, Failure, Mode, RedisClient, Target};
+use crate::upstream::{Dialer, Failure, Mode, RedisClient};
 
 /// Finds what is wrong with a configuration without the server: files, certificates, unsafe addresses.
 pub async fn offline(config: &Config) -> Result<Dialer> {
@@ -90,18 +88,17 @@ async fn problems(
         Ok(primary) => primary.map_or(scope.node.clone(), |primary| Address::Tcp(primary).into()),
         Err(failure) => return Ok(problems.into_iter().chain([format!("renewal: {failure}")]).collect()),
     };
+    let (scope, mut refusals) = (UpstreamKey::of(node), Refusals::default());
     for rule in &config.rules {
-        let scope = UpstreamKey { db: rule.db.unwrap_or(0), ..UpstreamKey::of(node.clone()) };
         for pattern in &rule.patterns {
-            for failure in refusals(dialer, &scope, rule, pattern).await.unwrap_or_else(|failure| vec![failure]) {
-                let subject = if failure == Failure::NoKey { format!("rule {pattern}") } else { "renewal".to_owned() };
-                problems.insert(format!("{subject}: {failure}"));
-            }
-            if rule.stampede_protection && is_lease_refused(dialer, &scope, pattern).await {
-                problems.insert(format!("stampede protection: NOPERM; grant the user {LEASE_GRANTS}"));
+            let tried =
+                async { refusals.try_rule(RedisClient::open_as_self(&**dialer, &scope).await?, rule, pattern).await };
+            if let Err(failure) = tried.await {
+                refusals.note(failure);
             }
         }
     }
+    problems.extend(refusals.into_problems(&redis.server));
     if !redis.is_direct && config.rules.iter().any(|rule| rule.max_keep != Keep::Never) {
         say(
             "note  the server does not identify itself, so it is taken for a proxy: keepwarm will not rely on WATCH, \
@@ -154,48 +151,4 @@ async fn try_nodes(dialer: &Arc<Dialer>, nodes: BTreeSet<HostPort>, mode: Mode) 
         say(format!("ok    reached every node that it announces ({count})"))?;
     }
     Ok(problems)
-}
-
-/// Tries the commands of a lease in ways that change nothing. The server checks rights before arguments.
-async fn is_lease_refused(dialer: &Dialer, scope: &UpstreamKey, pattern: &Glob) -> bool {
-    let Ok(mut redis) = RedisClient::open_as_self(dialer, scope).await else { return false };
-    let lease = lease_key(&[pattern.example(), b":check"].concat(), redis.mode);
-    let mut batch = Batch::of("set", &[&lease, b"", b"NX", b"PX", b"never"]);
-    let answers = redis.call(batch.add("del", &[&lease]).add("pttl", &[pattern.example()])).await.unwrap_or_default();
-    answers.iter().any(|answer| matches!(answer, Err(Failure::NoCommand(_) | Failure::NoKey)))
-}
-
-/// Goes through a renewal of a key that the pattern matches, up to queueing the write. The
-/// connection then closes, which discards it.
-async fn refusals(dialer: &Dialer, scope: &UpstreamKey, rule: &Rule, pattern: &Glob) -> Result<Vec<Failure>, Failure> {
-    if rule.max_keep == Keep::Never {
-        return Ok(Vec::new());
-    }
-    let key = pattern.example();
-    let mut redis = RedisClient::open_as_self(dialer, scope).await?;
-    let mut refused = Vec::new();
-    refused.extend(
-        Expiries::new(&mut redis, Clock::start())
-            .look(&[&Target::new(0, key)])
-            .await?
-            .into_iter()
-            .filter_map(Result::err),
-    );
-    if !redis.is_direct {
-        return Ok(refused);
-    }
-    let mut batch = Batch::of("pttl", &[key]);
-    batch.add("watch", &[key]).add("multi", &[]).add("exec", &[]).add("multi", &[]);
-    let answers = redis.call(&batch).await?;
-    let is_queueing = answers.last().is_some_and(Result::is_ok);
-    refused.extend(answers.into_iter().filter_map(Result::err));
-    // Outside a transaction the command would run, so there it gets a time that is no number.
-    refused.extend(redis.ask("pexpireat", &[key, if is_queueing { b"1" } else { b"never" }]).await.err());
-    // The server checks rights before it redirects, and before it reads the time or misses MULTI.
-    refused.retain(|failure| match failure {
-        Failure::Moved { .. } => false,
-        Failure::Other("exec" | "pexpireat", code) => is_queueing || code != "ERR",
-        _ => true,
-    });
-    Ok(refused)
 }

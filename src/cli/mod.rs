@@ -4,6 +4,7 @@ mod admin_client;
 mod check;
 mod explain;
 mod flags;
+mod grants;
 mod reload;
 mod serve;
 mod suggest;

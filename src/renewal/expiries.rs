@@ -51,7 +51,7 @@ impl<'a> Expiries<'a> {
             self.add_looks(&mut batch, targets);
             let answers = self.redis.call(&batch).await?;
             match answers.first() {
-                Some(Err(Failure::NoCommand("pexpiretime"))) => {}
+                Some(Err(Failure::NoCommand("pexpiretime") | Failure::Unknown("pexpiretime"))) => {}
                 Some(Err(Failure::Other("pexpiretime", code))) if code == "ERR" => {}
                 _ => {
                     self.read_clock(targets, &answers).await?;

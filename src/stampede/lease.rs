@@ -18,8 +18,13 @@ use crate::rules::{ActiveRule, Event, LEASE_PREFIX};
 use crate::traffic::Stat;
 use crate::upstream::{Batch, Endpoint, Failure, InHand, Job, Mode, Queue, RedisClient, Target, Worker, Workers};
 
-/// What an ACL user needs, beside access to the rule's keys.
-pub const LEASE_GRANTS: &str = "~keepwarm:lease:* +set +del +pttl";
+/// What an ACL user needs, beside PTTL on the rule's keys. The parentheses make it a selector, which keeps SET and
+/// DEL away from the user's other patterns.
+pub const LEASE_GRANTS: &str = "(~keepwarm:lease:* +set +del +pttl)";
+
+/// Redis 6 has no selectors.
+pub const LEASE_GRANTS_ON_REDIS_6: &str =
+    "~keepwarm:lease:* +set +del +pttl, which on Redis 6 also lets it read, overwrite and delete the rules' keys";
 
 /// A lease that has less than this left is not deleted, since by then it may be another sidecar's.
 const RELEASE_MARGIN: Duration = Duration::from_millis(20);
@@ -109,7 +114,7 @@ impl Worker for Stampede {
         if !jobs.is_empty() && failure.redirect(&from.node).is_none() {
             let cause = match failure {
                 Failure::NoKey | Failure::NoCommand(_) => {
-                    format!("NOPERM; grant the user {LEASE_GRANTS}")
+                    format!("NOPERM; grant the user +pttl {LEASE_GRANTS}, or on Redis 6 see `keepwarm check`")
                 }
                 failure => failure.to_string(),
             };

@@ -33,7 +33,7 @@ pub use elections::{Elections, Win};
 pub use groups::ReadGroups;
 pub use held::HoldContext;
 pub use hold::{HeldReplies, MAX_HELD_BYTES};
-pub use lease::{LEASE_GRANTS, lease_key};
+pub use lease::{LEASE_GRANTS, LEASE_GRANTS_ON_REDIS_6, lease_key};
 pub use miss::Miss;
 pub use refill::Refill;
 

@@ -48,6 +48,10 @@ impl Batch {
         self.add(name, args)
     }
 
+    pub fn commands(&self) -> usize {
+        self.names.len()
+    }
+
     pub fn of(name: &'static str, args: &[&[u8]]) -> Self {
         let mut batch = Self::default();
         batch.add(name, args);
@@ -172,7 +176,7 @@ impl RedisClient {
             return Ok(None);
         }
         let role = match self.ask("role", &[]).await {
-            Err(Failure::NoCommand(_) | Failure::Other(..)) => return Err(Failure::ReadOnly),
+            Err(Failure::NoCommand(_) | Failure::Unknown(_) | Failure::Other(..)) => return Err(Failure::ReadOnly),
             role => role?,
         };
         let [_, host, port, state, _] = role.items() else {

@@ -20,6 +20,8 @@ pub enum Failure {
     /// The ACL rule that would allow the command.
     NoCommand(&'static str),
     NoKey,
+    /// The server does not know the command, as when it is renamed or disabled.
+    Unknown(&'static str),
     ReadOnly,
     Loading,
     OutOfMemory,
@@ -52,6 +54,7 @@ impl Failure {
             ("MOVED" | "ASK" | "REDIRECT", Some(to)) => Self::Moved { to, asking: code == "ASK" },
             ("NOAUTH" | "WRONGPASS", _) => Self::Login,
             ("ERR", _) if command == "auth" => Self::Login,
+            ("ERR", _) if error.starts_with("ERR unknown command") => Self::Unknown(command),
             ("NOPERM", _) if error.contains("permissions to run") => Self::NoCommand(command),
             ("NOPERM", _) => Self::NoKey,
             ("CROSSSLOT", _) => Self::CrossSlot,
@@ -65,7 +68,11 @@ impl Failure {
     /// Whether other keys may fare better on the same connection.
     pub fn is_about_a_key(&self) -> bool {
         match self {
-            Self::NoKey | Self::Moved { .. } | Self::CrossSlot | Self::NoCommand("select") => true,
+            Self::NoKey
+            | Self::Moved { .. }
+            | Self::CrossSlot
+            | Self::NoCommand("select")
+            | Self::Unknown("select") => true,
             Self::Other(command, code) => *command == "select" || code == "TRYAGAIN",
             _ => false,
         }
@@ -76,7 +83,7 @@ impl Failure {
         Duration::from_secs(match self {
             // Each attempt is an entry in the server's ACL LOG, and some services lock a user out.
             Self::Login => 30,
-            Self::NoCommand(_) | Self::NeedsWatch | Self::Internal => 5,
+            Self::NoCommand(_) | Self::Unknown(_) | Self::NeedsWatch | Self::Internal => 5,
             _ => 1,
         })
     }
@@ -119,6 +126,9 @@ impl fmt::Display for Failure {
             Self::Internal => f.write_str("a worker panicked; please report the log"),
             Self::NoCommand("time") => f.write_str("NOPERM; grant the user +pexpiretime, or on Redis 6 +time"),
             Self::NoCommand(command) => write!(f, "NOPERM; grant the user +{command}"),
+            Self::Unknown(command) => {
+                write!(f, "the server does not know {}; if it is renamed or disabled, enable it", command.to_uppercase())
+            }
             Self::NoKey => f.write_str("NOPERM; grant the user read and write access to the rule's keys"),
             Self::ReadOnly => f.write_str(
                 "READONLY: it is a replica; point upstream at its primary, or grant +role so that keepwarm can find that",
