@@ -96,7 +96,7 @@ fn the_connection_limit_refuses_with_the_servers_own_error() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn running_out_of_file_descriptors_neither_spins_nor_crashes() {
+fn at_the_limit_on_open_files_a_new_client_is_refused_at_once() {
     let redis = Redis::start();
     let mut limited = Command::new("sh");
     limited.args(["-c", "ulimit -n 40 && exec \"$@\"", "sh"]).arg(binary()).args(["--threads", "1"]);
@@ -104,12 +104,10 @@ fn running_out_of_file_descriptors_neither_spins_nor_crashes() {
     let sidecar = Sidecar::launch(limited);
     let mut served = sidecar.client();
     served.must("PING");
-    let mut crowd = Vec::new();
-    eventually("descriptors run out", || {
-        crowd.extend([(); 20].map(|()| sidecar.client()));
-        sidecar.log().contains("cannot accept a connection")
-    });
-    crowd.extend([(); 200].map(|()| sidecar.client()));
+    let mut crowd: Vec<_> = (0..200).map(|_| sidecar.client()).collect();
+    assert_eq!(crowd[199].read().to_string(), "-ERR max number of clients reached");
+    assert_eq!(sidecar.client().read().to_string(), "-ERR max number of clients reached");
+    sidecar.await_log("the limit on open files is reached");
     let before = sidecar.process.cpu();
     std::thread::sleep(ms(1000));
     assert!(sidecar.process.cpu() - before < ms(200), "it spins");

@@ -81,6 +81,24 @@ fn a_client_reads_its_own_writes_whatever_made_them() {
 }
 
 #[test]
+fn only_a_script_that_may_swap_databases_empties_the_cache() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, RULE);
+    let mut client = sidecar.client();
+    let harmless = client.say("SCRIPT LOAD return(1)");
+    let swapping = client.say("SCRIPT LOAD redis.call('swapdb',0,1)");
+    client.must("EVAL return(1) 0 swapdb; SET k old");
+    warm(&sidecar, &mut client);
+    let before = redis.calls("pttl");
+    for _ in 0..40 {
+        warm(&sidecar, client.must(&format!("EVAL return(1) 0 how-to-swapdb; EVALSHA {harmless} 0")));
+    }
+    // Each copy costs a PTTL, and one that stays is read again every 800 ms.
+    assert!(redis.calls("pttl") - before < 20);
+    assert_eq!(client.say(&format!("EVALSHA {} 0; GET k", swapping.to_uppercase())), "nil; nil");
+}
+
+#[test]
 fn concurrent_readers_never_see_a_value_older_than_an_acknowledged_write() {
     let redis = Redis::start();
     let sidecar = Sidecar::start(&redis, RULE);

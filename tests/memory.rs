@@ -177,6 +177,29 @@ fn one_connection_cannot_pile_up_watches_logins_or_transactions() {
 }
 
 #[test]
+fn pressure_on_memory_passes_and_leaves_no_connection_in_passthrough() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, RULE);
+    let reads = format!("GET {};", "k".repeat(20)).repeat(1000) + "PING;";
+    let mut clients = [(); 8].map(|()| sidecar.client());
+    clients.iter_mut().for_each(|client| client.send("BLPOP q 0"));
+    for _ in 0..60 {
+        clients.iter_mut().for_each(|client| client.send(&reads));
+    }
+    let sent = 8 * 60 * Client::encode(&reads).len() as u64;
+    eventually("all of it has been relayed", || sidecar.count("sent_bytes.server") >= sent);
+    assert!(sidecar.count("buffered_bytes") > 12 << 20);
+    for _ in 0..8 {
+        redis.client().must("RPUSH q go");
+    }
+    for client in &mut clients {
+        (0..=60 * 1001).for_each(|_| drop(client.read()));
+    }
+    assert_eq!(sidecar.count("plain_pipes"), 0);
+    Sidecar::assert_renews(&mut clients[7], "after");
+}
+
+#[test]
 fn many_stalled_writers_share_one_budget_and_then_stream() {
     let redis = Redis::start();
     let sidecar = Sidecar::start(&redis, &format!("{RULE} --jitter 10%"));

@@ -111,7 +111,9 @@ pub struct PendingReplies {
     spent: usize,
     /// The memory of the [`Change`]s among the entries.
     boxed: usize,
-    pub limit: usize,
+    limit: usize,
+    /// The limit, or more while entries remain that came in under a higher one.
+    admitted: usize,
     /// Entries ever removed. An entry's position is the number of entries ever added, itself included.
     removed: u64,
     last_change: u64,
@@ -120,7 +122,14 @@ pub struct PendingReplies {
 
 impl PendingReplies {
     pub fn with_limit(limit: usize) -> Self {
-        Self { limit, ..Self::default() }
+        Self { limit, admitted: limit, ..Self::default() }
+    }
+
+    /// Sets the limit for further entries. Those that are here already do not count against a lower one.
+    #[inline]
+    pub fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
+        self.admitted = self.admitted.min(self.size()).max(limit);
     }
 
     #[inline]
@@ -170,7 +179,7 @@ impl PendingReplies {
     /// Whether even entries that cannot collapse no longer fit.
     #[inline]
     pub fn overflows(&self) -> bool {
-        self.size() > 2 * self.limit + RESERVE
+        self.size() > 2 * self.admitted + RESERVE
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use crate::clock::Moment;
 use crate::cluster::rewrite::Form;
 use crate::resp::{Channels, Command, Keys, Read, Request};
 
-const OVERFLOW: &str = "too many changes of login, database or subscriptions are waiting for their replies";
+const OVERFLOW: &str = "too many requests such as SELECT, AUTH, SUBSCRIBE or INFO are waiting for their replies";
 
 /// Whether the keys of writes are wanted, and if so, when the request came.
 pub type NoteWrites = Option<Moment>;

@@ -13,17 +13,17 @@
 
 mod reader;
 mod store;
+mod swaps;
 mod tracking;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 pub use reader::CacheReader;
 pub use store::{CAPACITY, Store};
 
 use crate::connection::Effect;
 use crate::context::KeyHasher;
-use crate::resp::Request;
 use crate::upstream::{Supervisor, Workers};
 use tracking::{Tracking, TrackingJob};
 
@@ -35,14 +35,13 @@ pub struct LocalCache {
     connections: AtomicU64,
     /// Counts the commands that may have written any key.
     unknown_writes: AtomicU64,
-    /// Whether a script that mentions SWAPDB has been seen, so that any script may be that one.
-    scripts_may_swap: AtomicBool,
+    pub scripts: swaps::SwappingScripts,
 }
 
 impl LocalCache {
     pub fn new(supervisor: Arc<Supervisor>, hasher: KeyHasher) -> Self {
-        let (store, connections, unknown_writes, scripts_may_swap) = Default::default();
-        Self { store, workers: Workers::new(supervisor), hasher, connections, unknown_writes, scripts_may_swap }
+        let (store, connections, unknown_writes, scripts) = Default::default();
+        Self { store, workers: Workers::new(supervisor), hasher, connections, unknown_writes, scripts }
     }
 
     /// A command has run that may have changed keys which it does not name.
@@ -52,13 +51,5 @@ impl LocalCache {
             Effect::Writes => _ = self.unknown_writes.fetch_add(1, SeqCst),
             Effect::Swaps => self.store.flush(),
         }
-    }
-
-    /// Takes note of a request that loads or runs a script. Returns whether running one may swap databases.
-    pub fn script_may_swap(&self, request: &Request) -> bool {
-        if request.mentions("swapdb") {
-            self.scripts_may_swap.store(true, SeqCst);
-        }
-        self.scripts_may_swap.load(SeqCst)
     }
 }

@@ -22,7 +22,7 @@ use crate::connection::{Connection, Expected, Replies};
 use crate::context::{ClientContext, UpstreamKey};
 use crate::insight::WriteObserver;
 use crate::local_cache::CacheReader;
-use crate::pool::{Cleanup, Reuse, Sharing};
+use crate::pool::{Cleanup, Sharing};
 use crate::resp::RequestScanner;
 use crate::rules::{Event, RuleSet, Watches};
 use crate::stampede::{HeldReplies, HoldContext, ReadGroups, Refill};
@@ -58,7 +58,7 @@ struct FeatureState {
     refill: Refill,
     cache: Option<Box<CacheReader>>,
     sharing: Sharing,
-    reuse: Reuse,
+    cleanup: Cleanup,
     writes: WriteObserver,
     rng: SmallRng,
 }
@@ -81,7 +81,7 @@ pub struct Pipeline {
 impl Pipeline {
     /// `id` tells this connection from all others. The pipeline must end in [`Self::close`].
     pub fn new(features: &Features, id: u64, upstream: UpstreamKey) -> Self {
-        let (watches, groups, holds, refill, cache, sharing, reuse) = Default::default();
+        let (watches, groups, holds, refill, cache, sharing, cleanup) = Default::default();
         let rng = SmallRng::seed_from_u64(features.hasher.0 ^ id);
         Self {
             connection: Connection::new(ClientContext::new(id, upstream, features.hasher)),
@@ -94,7 +94,7 @@ impl Pipeline {
                 refill,
                 cache,
                 sharing,
-                reuse,
+                cleanup,
                 writes: WriteObserver::default(),
                 rng,
             },
@@ -129,17 +129,14 @@ impl Pipeline {
         !self.replies.is_unpaired() && self.connection.pending.is_empty() && is_between && !self.is_stalled()
     }
 
-    /// Its server connection has served another client before.
-    pub fn mark_reused(&mut self) {
-        self.state.reuse = Reuse::of_reused();
-    }
-
-    /// What has to be undone before its server connection can serve another client.
+    /// What has to be undone before its server connection can serve another client. This is the one decision about
+    /// reuse: every byte in both directions must have been understood, and every request answered.
     pub fn cleanup(&self) -> Cleanup {
         let is_known = self.is_answered()
+            && !self.has_unread_requests
             && self.connection.passthrough().is_none()
             && !self.connection.session.has_unknown_setting;
-        if is_known { self.state.reuse.cleanup } else { Cleanup::Impossible }
+        if is_known { self.state.cleanup } else { Cleanup::Impossible }
     }
 
     /// Whether closing now would cut nothing short that keepwarm knows of.

@@ -18,9 +18,6 @@ impl Pipeline {
     pub fn replies(&mut self, splice: &mut Splice, ended: bool, cx: &Context) {
         let Self { connection, replies, state, .. } = self;
         let has_input = !splice.rest().is_empty();
-        if !state.reuse.cut_reset_reply(splice) {
-            return;
-        }
         replies.follow(connection, splice, ended, &mut Observer { state, cx });
         state.sharing.answered();
         if let Some(holds) = &mut state.holds {

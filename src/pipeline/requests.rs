@@ -26,9 +26,8 @@ impl Pipeline {
     pub fn requests(&mut self, splice: &mut Splice, ended: bool, may_share: bool, cx: &Context) {
         let withheld = self.withheld.take();
         let has_input = splice.rest().len() > withheld.map_or(0, |(size, _)| size);
-        self.connection.pending.limit = cx.features.budget.allows(MAX_BYTES);
+        self.connection.pending.set_limit(cx.features.budget.allows(MAX_BYTES));
         // First comes what the pool and stampede protection have waiting. An ordinary request starts at the loop.
-        self.state.reuse.prepend_reset(splice);
         self.state.sharing.poll(splice, has_input || ended, cx.now);
         if !self.state.refill.poll(&cx.features.stampede, &mut self.connection, splice, cx.now) {
             return;
@@ -118,7 +117,7 @@ impl Pipeline {
                 splice.pass(size);
             }
         }
-        self.state.reuse.note(command, request);
+        self.state.cleanup.note(command, request);
         self.expect(command, request, whole.then_some(size), splice, cx);
         was_allowed
     }
@@ -148,8 +147,8 @@ impl Pipeline {
         match command {
             _ if !enabled.local_cache => {}
             Command::Read(kind) => state.cache.get_or_insert_default().forwarded(connection, kind, request),
-            Command::LoadScript => _ = cx.features.local_cache.script_may_swap(request),
-            Command::Script if cx.features.local_cache.script_may_swap(request) => connection.widen_effect(),
+            Command::LoadScript => cx.features.local_cache.scripts.loaded(request),
+            Command::Script if cx.features.local_cache.scripts.may_swap(request) => connection.widen_effect(),
             _ => {}
         }
     }

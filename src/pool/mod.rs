@@ -12,7 +12,7 @@ mod sharing;
 use std::sync::Arc;
 
 pub use crowd::{ReadInFlight, is_crowded};
-pub use reuse::{Cleanup, Reuse};
+pub use reuse::Cleanup;
 pub use shared::SharedHandle;
 pub use sharing::Sharing;
 

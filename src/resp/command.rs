@@ -26,6 +26,11 @@ pub enum Command {
     LoadScript,
     /// Leaves every string key as it is.
     Harmless,
+    /// Neither reads nor writes a key, and is answered at once.
+    Keyless,
+    /// One of [`KNOWN_CLIENT_COMMANDS`].
+    Client,
+    Quit,
     /// Changes what every key holds without the server telling those who track keys.
     SwapDb,
     Select,
@@ -51,7 +56,7 @@ pub enum Command {
     Unknown,
 }
 
-/// The subcommands of CLIENT that leave nothing behind, or whose effect the pool can undo.
+/// The subcommands of CLIENT that only name the connection, or ask about it.
 const KNOWN_CLIENT_COMMANDS: [&str; 7] = ["setinfo", "setname", "getname", "id", "info", "list", "caching"];
 
 /// The longest name below.
@@ -123,6 +128,9 @@ impl Command {
             (b"client", 2..) if !KNOWN_CLIENT_COMMANDS.iter().any(|known| request.arg_is(1, known)) => {
                 Self::ClientSetting
             }
+            (b"client", _) => Self::Client,
+            (b"quit", _) => Self::Quit,
+            (b"ping" | b"echo" | b"time" | b"command" | b"publish" | b"spublish", _) => Self::Keyless,
             _ if is_harmless(name) => Self::Harmless,
             _ => Self::Unknown,
         }
@@ -156,8 +164,7 @@ fn removes_from_first_key(name: &[u8]) -> bool {
 fn is_harmless(name: &[u8]) -> bool {
     matches!(
         name,
-        b"ping" | b"echo" | b"client" | b"command" | b"time" | b"dbsize" | b"wait" | b"quit" | b"readonly" | b"script"
-        | b"publish" | b"spublish"
+        b"dbsize" | b"wait" | b"readonly" | b"script"
         | b"exists" | b"type" | b"expiretime" | b"pexpiretime" | b"touch" | b"scan" | b"keys"
         | b"eval_ro" | b"evalsha_ro" | b"fcall_ro"
         | b"blpop" | b"brpop" | b"lmove" | b"blmove" | b"rpoplpush" | b"brpoplpush" | b"bzpopmin"

@@ -36,7 +36,7 @@ impl<'a> Request<'a> {
     /// An argument, unless it is absent or too long to be a key, an option or a password.
     #[inline]
     pub fn arg(&self, index: usize) -> Option<&'a [u8]> {
-        self.bytes.get(self.args.get(index)?.clone()).filter(|arg| arg.len() <= MAX_ARG)
+        self.long_arg(index).filter(|arg| arg.len() <= MAX_ARG)
     }
 
     /// Whether an argument is `word`, in any letter case.
@@ -44,9 +44,10 @@ impl<'a> Request<'a> {
         self.arg(index).is_some_and(|arg| arg.eq_ignore_ascii_case(word.as_bytes()))
     }
 
-    /// Whether any argument that can be seen holds `word`, in any letter case.
-    pub fn mentions(&self, word: &str) -> bool {
-        self.args.iter().filter_map(|arg| self.bytes.get(arg.clone())).any(|arg| mentions(arg, word))
+    /// An argument whatever its size, unless it was lost in streaming.
+    #[inline]
+    pub fn long_arg(&self, index: usize) -> Option<&'a [u8]> {
+        self.bytes.get(self.args.get(index)?.clone())
     }
 
     /// Where an argument stands in `input`, unless the request was split or inline.
@@ -56,15 +57,8 @@ impl<'a> Request<'a> {
 
     /// Every argument whatever its size, if none was lost in streaming.
     pub fn all_args(&self) -> Option<Vec<&'a [u8]>> {
-        (0..self.argc).map(|index| self.bytes.get(self.args.get(index)?.clone())).collect()
+        (0..self.argc).map(|index| self.long_arg(index)).collect()
     }
-}
-
-/// Whether `text` holds `word`, which is in lower case, in any letter case.
-fn mentions(text: &[u8], word: &str) -> bool {
-    let (word, first) = (word.as_bytes(), word.as_bytes()[0]);
-    memchr::memchr2_iter(first, first.to_ascii_uppercase(), text)
-        .any(|at| text.get(at..at + word.len()).is_some_and(|found| found.eq_ignore_ascii_case(word)))
 }
 
 /// What [`RequestScanner::scan`] found at the start of its input.

@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::clients::Permit;
 use super::relay::{Relay, RelayHost, Rewrite};
+use super::spare_files::is_out_of_files;
 use crate::cluster::Node;
 use crate::cluster::rewrite::Announcement;
 use crate::config::Address;
@@ -26,14 +27,23 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a refused client may go on sending. Closing with its bytes unread could cost it the error.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// The server's own words, which some clients recognise.
+const FULL: &str = "max number of clients reached";
+
+const OUT_OF_FILES: &str = "refusing clients: the limit on open files is reached, and each client needs two";
+
 const TLS_ON_PLAIN: &str = "a client speaks TLS to a plain listener; have it connect with redis://, or set listen_tls";
 
 /// Serves the clients of one node, until the sidecar stops or the task is dropped.
 pub async fn accept(proxy: Arc<Proxy>, listener: Listener, node: Arc<Node>) {
     let accepting = async {
         loop {
+            proxy.spare_files.refill();
             match listener.accept().await {
                 Ok(socket) => spawn_connection(&proxy, node.clone(), socket),
+                Err(error) if is_out_of_files(&error) && proxy.spare_files.free_one() => {
+                    refuse_next(&proxy, &listener).await;
+                }
                 Err(error) => pause_accepting(&proxy, &error).await,
             }
         }
@@ -54,10 +64,21 @@ fn spawn_connection(proxy: &Arc<Proxy>, node: Arc<Node>, socket: Accepted) {
     });
 }
 
-/// Out of file descriptors, a listener stays ready, so trying again at once would spin.
+/// Refuses the client that is waiting to be accepted, if there is one. Its descriptor is borrowed, so this waits for
+/// nothing.
+async fn refuse_next(proxy: &Proxy, listener: &Listener) {
+    let Ok(Ok(socket)) = timeout(Duration::ZERO, listener.accept()).await else { return };
+    proxy.warn(OUT_OF_FILES.to_owned());
+    proxy.traffic.closed(Closed::Limit);
+    if proxy.acceptor.load().is_none() {
+        socket.send_and_close(format!("-ERR {FULL}\r\n").as_bytes());
+    }
+}
+
+/// After an error a listener may stay ready, so trying again at once would spin.
 pub async fn pause_accepting(proxy: &Proxy, error: &std::io::Error) {
     if !matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) {
-        proxy.warn(format!("cannot accept a connection: {error}; each client needs two file descriptors"));
+        proxy.warn(format!("cannot accept a connection: {error}"));
         sleep(Duration::from_millis(100)).await;
     }
 }
@@ -87,26 +108,27 @@ async fn serve(proxy: &Arc<Proxy>, node: Arc<Node>, socket: Accepted) -> Closed 
     }
     let Some(permit) = permit else {
         proxy.warn("refusing clients: max_connections is reached".to_owned());
-        Box::pin(refuse(client, "max number of clients reached")).await;
+        Box::pin(refuse(client, FULL)).await;
         return Closed::Limit;
     };
     // Boxed, so that an idle connection does not carry the memory that dialling needed.
     let (node, connected) = Box::pin(connect(proxy, node)).await;
     match connected {
-        Ok(ServerConnection { stream, upstream, is_reused }) => {
+        Ok(ServerConnection { stream, upstream }) => {
             let (id, host) = (permit.id, Host { proxy, node, local_ip, permit: Some(permit) });
             let mut relay = Relay::new(host, proxy.features.clone(), id, client, (stream, upstream.clone()));
-            if is_reused {
-                relay.mark_reused();
-            }
-            let since = proxy.features.clock.now();
             let reason = (&mut relay).await;
             // With a client certificate the server may log a new connection in as its user, which RESET would undo.
             if let Some(pool) = proxy.features.pool.as_ref().filter(|_| proxy.config.tls.upstream_identity.is_none()) {
                 let (stream, cleanup) = relay.into_server();
-                Box::pin(pool.put(stream, upstream, cleanup, since)).await;
+                pool.put(stream, upstream, cleanup);
             }
             reason
+        }
+        Err(error) if error.downcast_ref().is_some_and(is_out_of_files) => {
+            proxy.warn(OUT_OF_FILES.to_owned());
+            Box::pin(refuse(client, FULL)).await;
+            Closed::Limit
         }
         Err(error) => {
             proxy.warn(format!("cannot reach {}: {error:#}", node.address));
@@ -134,7 +156,6 @@ async fn connect(proxy: &Proxy, node: Arc<Node>) -> (Arc<Node>, anyhow::Result<S
 struct ServerConnection {
     stream: Stream,
     upstream: UpstreamKey,
-    is_reused: bool,
 }
 
 /// Takes an idle connection to an address that the node's name still leads to, or else opens one.
@@ -144,12 +165,12 @@ async fn reuse_or_dial(proxy: &Proxy, node: &Arc<Address>) -> anyhow::Result<Ser
         let is_wanted =
             |idle: &UpstreamKey| idle.node == *node && idle.peer.is_none_or(|peer| addresses.contains(&peer));
         if let Some((stream, upstream)) = pool.take(is_wanted).await {
-            return Ok(ServerConnection { stream, upstream, is_reused: true });
+            return Ok(ServerConnection { stream, upstream });
         }
     }
     let (stream, peer) = proxy.dialer.connect(node, None).await?;
     let upstream = UpstreamKey { peer, ..UpstreamKey::of(node.clone()) };
-    Ok(ServerConnection { stream, upstream, is_reused: false })
+    Ok(ServerConnection { stream, upstream })
 }
 
 /// The server, as one relay sees it.

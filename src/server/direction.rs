@@ -32,6 +32,17 @@ pub struct Turn {
     pub has_more: bool,
 }
 
+/// How far a direction has come in ending.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Flow {
+    #[default]
+    Open,
+    /// The source has closed or failed. What remains is being sent.
+    Draining,
+    /// The end has been passed on.
+    Finished,
+}
+
 #[derive(Default)]
 pub struct Direction {
     /// Read, but not yet usable: part of a line, or of a value that has to be seen whole.
@@ -42,16 +53,26 @@ pub struct Direction {
     /// The size of the buffer behind `unsent`.
     unsent_size: usize,
     is_flushed: bool,
-    /// The source closed or failed.
-    pub has_ended: bool,
+    pub flow: Flow,
     /// The sink failed. What remains is discarded, so that the other direction can finish.
     has_sink_failed: bool,
-    pub is_finished: bool,
     /// Bytes sent since the owner last took this count.
     pub sent: u64,
 }
 
 impl Direction {
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.flow != Flow::Open
+    }
+
+    /// Reads no more from the source.
+    pub fn end(&mut self) {
+        if self.flow == Flow::Open {
+            self.flow = Flow::Draining;
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.carry.is_empty() && self.unsent.is_empty()
     }
@@ -80,15 +101,20 @@ impl Direction {
         ready!(self.poll_flush(cx, sink));
         let has_backlog = std::mem::take(&mut self.has_backlog);
         let turn = Turn { may_read: turn.may_read && !has_backlog, has_more: turn.has_more || has_backlog };
-        if self.has_ended && !turn.has_more && self.carry.is_empty() {
+        if self.has_ended() && !turn.has_more && self.carry.is_empty() {
             return self.poll_finish(cx, sink);
         }
         INPUT.with_borrow_mut(|buffer| {
             let mut read = ReadBuf::new(buffer);
-            let polled =
-                if turn.may_read && !self.has_ended { source.as_mut().poll_read(cx, &mut read) } else { Poll::Pending };
-            self.has_ended |= polled.is_ready() && read.filled().is_empty();
-            if polled.is_pending() && !turn.has_more && !self.has_ended {
+            let polled = if turn.may_read && !self.has_ended() {
+                source.as_mut().poll_read(cx, &mut read)
+            } else {
+                Poll::Pending
+            };
+            if polled.is_ready() && read.filled().is_empty() {
+                self.end();
+            }
+            if polled.is_pending() && !turn.has_more && !self.has_ended() {
                 return Poll::Pending;
             }
             let has_passed = self.pass(cx, sink, read.filled(), follow);
@@ -112,7 +138,7 @@ impl Direction {
             }
             let input = if carry.is_empty() { bytes } else { &carry };
             let mut splice = Splice::new(input, edited);
-            follow(&mut splice, self.has_ended);
+            follow(&mut splice, self.has_ended());
             let (output, used) = splice.finish();
             let has_moved = used > 0 || !output.is_empty();
             if !output.is_empty() {
@@ -167,13 +193,13 @@ impl Direction {
 
     /// Passes on the end of the source, as a half-close.
     fn poll_finish(&mut self, cx: &mut Context, sink: &mut Stream) -> Poll<()> {
-        if self.is_finished {
+        if self.flow == Flow::Finished {
             return Poll::Pending;
         }
         if !self.has_sink_failed {
             self.has_sink_failed = ready!(sink.as_mut().poll_shutdown(cx)).is_err();
         }
-        self.is_finished = true;
+        self.flow = Flow::Finished;
         Poll::Ready(())
     }
 }

@@ -4,6 +4,7 @@ mod accept;
 mod clients;
 mod direction;
 mod relay;
+mod spare_files;
 mod threads;
 
 use std::net::SocketAddr;
@@ -54,6 +55,7 @@ pub struct Proxy {
     pub warnings: Arc<log::Warnings>,
     pub threads: threads::Threads,
     acceptor: ArcSwapOption<TlsAcceptor>,
+    spare_files: spare_files::SpareFiles,
     is_draining: AtomicBool,
     /// Closes every listener.
     stopping: CancellationToken,
@@ -142,6 +144,7 @@ impl Proxy {
             warnings,
             threads,
             acceptor: ArcSwapOption::from_pointee(acceptor),
+            spare_files: spare_files::SpareFiles::default(),
             is_draining: AtomicBool::new(false),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::{Sleep, sleep_until};
 
-use super::direction::{Direction, Turn};
+use super::direction::{Direction, Flow, Turn};
 use crate::budget::Charge;
 use crate::clock::Moment;
 use crate::cluster::Rewritten;
@@ -36,6 +36,20 @@ pub trait RelayHost: Unpin {
     fn client_left(&mut self);
 }
 
+/// How a relay is going to end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Closing {
+    No,
+    /// Once it is between requests. See [`Rewritten::must_reconnect`].
+    WhenIdle,
+    /// The client will send no more, and is owed replies. The server has been told, or is about to be.
+    HalfClosed {
+        give_up_at: Moment,
+    },
+    /// The client left between requests. The server has not been told, so the pool may keep its connection.
+    ClientLeft,
+}
+
 pub struct Relay<H: RelayHost> {
     host: H,
     features: Arc<Features>,
@@ -47,14 +61,9 @@ pub struct Relay<H: RelayHost> {
     shared: SharedHandle,
     /// A reply whose addresses are being confirmed. The replies behind it wait.
     rewrite: Option<Rewrite>,
-    /// See [`Rewritten::must_reconnect`].
-    must_reconnect: bool,
+    closing: Closing,
     alarm: Option<(Moment, Pin<Box<Sleep>>)>,
     lone_read: Option<ReadInFlight>,
-    /// When to give up on the server, once the client has stopped sending.
-    give_up_at: Option<Moment>,
-    /// The client left with nothing pending, and the server was not told.
-    is_server_open: bool,
     now: Moment,
     charge: Charge,
     has_reported_passthrough: bool,
@@ -87,24 +96,20 @@ impl<H: RelayHost> Relay<H> {
             replies: Direction::default(),
             shared: SharedHandle::default(),
             rewrite: None,
-            must_reconnect: false,
+            closing: Closing::No,
             alarm: None,
             lone_read: None,
-            give_up_at: None,
-            is_server_open: false,
             charge: Charge::default(),
             has_reported_passthrough: false,
         }
     }
 
-    /// Its server connection has served another client before.
-    pub fn mark_reused(&mut self) {
-        self.pipeline.mark_reused();
-    }
-
     /// The server connection of a relay that has ended, with what must be undone before it serves another client.
     pub fn into_server(mut self) -> (Stream, Cleanup) {
-        let cleanup = if self.is_server_open { self.pipeline.cleanup() } else { Cleanup::Impossible };
+        let cleanup = match self.closing {
+            Closing::ClientLeft => self.pipeline.cleanup(),
+            Closing::No | Closing::WhenIdle | Closing::HalfClosed { .. } => Cleanup::Impossible,
+        };
         (std::mem::replace(&mut self.server, Box::pin(tokio::io::empty())), cleanup)
     }
 
@@ -128,7 +133,9 @@ impl<H: RelayHost> Relay<H> {
             ready!(self.replies.poll_flush(cx, &mut self.client));
             let rewritten = ready!(rewrite.as_mut().poll(cx));
             self.replies.queue(rewritten.reply);
-            self.must_reconnect |= rewritten.must_reconnect;
+            if rewritten.must_reconnect && self.closing == Closing::No {
+                self.closing = Closing::WhenIdle;
+            }
             self.rewrite = None;
         }
         let Self { features, pipeline, now, lone_read, .. } = self;
@@ -168,7 +175,8 @@ impl<H: RelayHost> Relay<H> {
     /// Arranges to be woken when the pipeline next needs the time. Ready if that is now.
     #[inline]
     fn poll_alarm(&mut self, cx: &mut Context) -> Poll<()> {
-        let Some(wanted) = self.pipeline.tick(self.now).into_iter().chain(self.give_up_at).min() else {
+        let give_up_at = if let Closing::HalfClosed { give_up_at } = self.closing { Some(give_up_at) } else { None };
+        let Some(wanted) = self.pipeline.tick(self.now).into_iter().chain(give_up_at).min() else {
             self.alarm = None;
             return Poll::Pending;
         };
@@ -189,19 +197,20 @@ impl<H: RelayHost> Relay<H> {
     /// The client will send no more. Returns whether the server has been silent for too long since.
     #[cold]
     fn follow_half_close(&mut self, has_moved: bool) -> bool {
-        if self.give_up_at.is_none() {
-            self.host.client_left();
-        }
-        if has_moved || !self.replies.is_empty() || self.give_up_at.is_none() {
-            self.give_up_at = Some(self.now + HALF_CLOSED_TIMEOUT);
-        }
+        self.host.client_left();
+        let is_settled = self.pipeline.is_answered() && self.has_sent_all();
+        self.closing = match self.closing {
+            Closing::ClientLeft => Closing::ClientLeft,
+            Closing::No if is_settled && !self.replies.has_ended() => Closing::ClientLeft,
+            silent @ Closing::HalfClosed { .. } if !has_moved && self.replies.is_empty() => silent,
+            _ => Closing::HalfClosed { give_up_at: self.now + HALF_CLOSED_TIMEOUT },
+        };
         // With nothing more to come, there is no need to wait until the server closes its side.
-        if self.pipeline.is_answered() && self.requests.is_empty() && self.replies.is_empty() && self.rewrite.is_none()
-        {
-            self.is_server_open |= !self.requests.is_finished && !self.replies.has_ended && !self.must_reconnect;
-            (self.requests.is_finished, self.replies.has_ended) = (true, true);
+        if is_settled {
+            self.requests.flow = Flow::Finished;
+            self.replies.end();
         }
-        self.give_up_at.is_some_and(|at| self.now >= at)
+        matches!(self.closing, Closing::HalfClosed { give_up_at } if self.now >= give_up_at)
     }
 
     #[inline]
@@ -224,7 +233,11 @@ impl<H: RelayHost> Relay<H> {
     }
 
     fn is_idle(&self) -> bool {
-        self.pipeline.is_idle() && self.requests.is_empty() && self.replies.is_empty() && self.rewrite.is_none()
+        self.pipeline.is_idle() && self.has_sent_all()
+    }
+
+    fn has_sent_all(&self) -> bool {
+        self.requests.is_empty() && self.replies.is_empty() && self.rewrite.is_none()
     }
 }
 
@@ -242,15 +255,16 @@ impl<H: RelayHost> Future for Relay<H> {
             if relay.pipeline.is_broken() {
                 return Poll::Ready(Closed::Unpaired);
             }
-            if relay.replies.is_finished || (relay.requests.has_ended && relay.follow_half_close(has_moved)) {
-                return Poll::Ready(if relay.requests.has_ended { Closed::Client } else { Closed::Server });
+            let has_client_ended = relay.requests.has_ended();
+            if relay.replies.flow == Flow::Finished || (has_client_ended && relay.follow_half_close(has_moved)) {
+                return Poll::Ready(if has_client_ended { Closed::Client } else { Closed::Server });
             }
             if !has_moved && relay.poll_alarm(cx).is_pending() {
                 break;
             }
         }
         relay.account();
-        if relay.must_reconnect && relay.is_idle() {
+        if relay.closing == Closing::WhenIdle && relay.is_idle() {
             return Poll::Ready(Closed::Server);
         }
         if relay.host.is_closing() && relay.is_idle() { Poll::Ready(Closed::Shutdown) } else { Poll::Pending }

@@ -1,13 +1,14 @@
 //! Listening and connected sockets, TCP or Unix.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::io::Errno;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
@@ -40,8 +41,18 @@ pub(super) fn set_tcp_options(socket: &SockRef) -> io::Result<()> {
     socket.set_tcp_keepalive(&KEEPALIVE)
 }
 
+/// `[::]` means every interface, of both IP versions. A kernel without IPv6 has only those of IPv4.
 pub fn listen_tcp(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = tcp_socket(address)?;
+    let is_every_interface = address.ip() == Ipv6Addr::UNSPECIFIED;
+    let socket = match tcp_socket(address) {
+        Err(error) if is_every_interface && Errno::from_io_error(&error) == Some(Errno::AFNOSUPPORT) => {
+            return listen_tcp((Ipv4Addr::UNSPECIFIED, address.port()).into());
+        }
+        socket => socket?,
+    };
+    if is_every_interface {
+        SockRef::from(&socket).set_only_v6(false)?;
+    }
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
@@ -115,6 +126,16 @@ impl Accepted {
             Self::Tcp(stream) => Self::Tcp(TcpStream::from_std(stream.into_std()?)?),
             Self::Unix(stream) => Self::Unix(UnixStream::from_std(stream.into_std()?)?),
         })
+    }
+
+    /// Sends a few bytes without waiting. A new socket has room for them.
+    pub fn send_and_close(self, bytes: &[u8]) {
+        let socket = match &self {
+            Self::Tcp(stream) => SockRef::from(stream),
+            Self::Unix(stream) => SockRef::from(stream),
+        };
+        // The connection ends the same way whether or not the client is still there.
+        let _ = socket.send(bytes);
     }
 
     /// The stream, and the address at which its client can reach this host. `check` sees the client's first bytes.
