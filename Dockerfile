@@ -14,9 +14,9 @@ FROM ${RUN_IMAGE}
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/target/release/keepwarm /usr/local/bin/
 
-# Probes and Prometheus come from outside the container. Key names still go only to loopback peers.
-ENV KEEPWARM_LISTEN=0.0.0.0:6380 \
-    KEEPWARM_ADMIN=0.0.0.0:9380
+# Probes and Prometheus come from outside the container, over IPv4 or IPv6. Key names still go only to loopback peers.
+ENV KEEPWARM_LISTEN=[::]:6380 \
+    KEEPWARM_ADMIN=[::]:9380
 EXPOSE 6380 9380
 
 # A number, so that Kubernetes can verify runAsNonRoot.

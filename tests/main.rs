@@ -5,6 +5,7 @@ mod cluster;
 mod commands;
 mod configuration;
 mod data_safety;
+mod deployment;
 mod faults;
 mod following;
 mod gateways;

@@ -36,7 +36,7 @@ spec:
         # An init container that always restarts starts before the application and stops after it.
         - name: keepwarm
           restartPolicy: Always
-          image: registry.example.com/keepwarm:0.1.0
+          image: registry.example.com/keepwarm:0.2.0
           env:
             - name: KEEPWARM_CONFIG
               value: /etc/keepwarm/keepwarm.toml

@@ -1,6 +1,6 @@
 //! Asks a running sidecar, through its admin port.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -56,11 +56,10 @@ pub async fn health(config: &Config, ready: bool) -> Result<()> {
     super::say("ok")
 }
 
-/// A listener on every interface is reached through loopback.
+/// A listener on every interface is reached through IPv4's loopback, which a container has even without IPv6.
 fn reachable(address: &HostPort) -> HostPort {
     let host = match address.host.parse() {
-        Ok(IpAddr::V4(Ipv4Addr::UNSPECIFIED)) => Ipv4Addr::LOCALHOST.to_string(),
-        Ok(IpAddr::V6(Ipv6Addr::UNSPECIFIED)) => Ipv6Addr::LOCALHOST.to_string(),
+        Ok(ip) if IpAddr::is_unspecified(&ip) => Ipv4Addr::LOCALHOST.to_string(),
         _ => address.host.clone(),
     };
     HostPort { host, port: address.port }
