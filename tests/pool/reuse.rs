@@ -19,9 +19,10 @@ fn leave(sidecar: &Sidecar, client: Client) {
     });
 }
 
-/// The state of a connection, as the server sees it. Asking keeps the connection from being reused.
+/// The state of a connection, as the server sees it. Asking keeps the connection from being reused. An open
+/// transaction shows in `flags`. `multi` is left out, since Valkey shows 0 there, not -1, once there has been a WATCH.
 fn describe(client: &mut Client) -> String {
-    let state = "name db sub psub ssub multi watch flags user resp redir lib-name lib-ver capa";
+    let state = "name db sub psub ssub watch flags user resp redir lib-name lib-ver capa";
     let is_state = |field: &&str| state.split(' ').any(|name| field.split('=').next() == Some(name));
     client.say("CLIENT INFO").split_whitespace().filter(is_state).collect::<Vec<_>>().join(" ")
 }
