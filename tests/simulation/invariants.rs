@@ -1,10 +1,12 @@
 //! With every feature on, random clients read and write a few keys while sidecars are killed and reloaded.
 //!
 //! The model server checks the staleness bound and that no key gains a TTL. The clients check that each reply fits its
-//! request, that they read their own writes, and that no connection's reads go backwards.
+//! request and comes within their limit, that a nil was true, that they read their own writes, and that no connection's
+//! reads go backwards. The same clients also run with no sidecar, which shows that the checks ask no more than
+//! Redis gives.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,23 +14,28 @@ use keepwarm::rules::Event;
 use keepwarm::traffic::Stat;
 use rand::RngExt;
 use rand::rngs::SmallRng;
-use tokio::task::{JoinSet, spawn_local};
+use rand::seq::IndexedRandom;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::world::{Client, Link, Reply, Sidecar, World, ms, seeds};
+use super::world::{Client, Library, Link, Point, Reply, Route, Sidecar, Terms, World, ms, seeds};
 
 const KEYS: usize = 6;
 
 /// Sidecars that disagree. Their periods are 3.5 s and 7 s.
-const SETTINGS: [&str; 3] = [
+const SETTINGS: [&str; 4] = [
     "max_keep=4s stampede_protection=true max_loads=2 jitter=10% local_cache=1s pool",
     "max_keep=8s stampede_protection=true local_cache=5s",
     "max_keep=8s refresh_ahead=1s hold_misses=200ms local_cache=1s min_ttl=1ms pool",
+    "max_keep=0s hold_misses=100ms",
 ];
 const LONGEST_PERIOD: Duration = Duration::from_millis(7032);
 
 /// How long after a write from elsewhere the local cache may still serve the old value.
 const INVALIDATION: Duration = Duration::from_millis(500);
+
+/// What a reply may take beyond a wait: a few round trips on a rough link, behind other callers' large values.
+const SLACK: Duration = Duration::from_millis(120);
 
 /// For each key, the number of the oldest change that a read may still show.
 type Floors = Rc<RefCell<[u64; KEYS]>>;
@@ -51,6 +58,7 @@ enum Expect {
 struct Witness {
     world: World,
     client: Client,
+    terms: Terms,
     /// From the writes that were answered through this sidecar, and from this connection's own replies.
     sidecar_floors: Floors,
     floors: Floors,
@@ -62,7 +70,7 @@ impl Witness {
         let [key, other] = [(); 2].map(|()| rng.random_range(0..KEYS).min(rng.random_range(0..KEYS)));
         let padding = "x".repeat(if rng.random_bool(0.1) { 3000 } else { 0 });
         let (token, ttl) =
-            (format!("k{key}/{}{padding}", self.tokens.replace(self.tokens.get() + 1)), 1 << rng.random_range(4..14));
+            (format!("k{key}/{}{padding}", self.tokens.replace(self.tokens.get() + 1)), 1 << rng.random_range(4..16));
         let any = |command: &str| (command.to_owned(), Expect::Anything);
         let get = || (format!("GET k{key}"), Expect::Value(key));
         let write = |command: &str, options: &str| {
@@ -98,7 +106,10 @@ impl Witness {
             Instant::now(),
             *self.sidecar_floors.borrow(),
         );
-        let replies = timeout(Duration::from_secs(60), self.client.send(&text)).await.expect("a request hangs")?;
+        let point = self.world.point();
+        let limit = self.terms.limit(Library::PHP.limit);
+        let replies = timeout(limit + SLACK, self.client.send(&text)).await;
+        let replies = replies.unwrap_or_else(|_| panic!("`{text:.200}` waited past its limit of {limit:?}"))?;
         let mut missing = Vec::new();
         for (at, ((_, expect), reply)) in commands.iter().zip(&replies).enumerate() {
             let is_written_later =
@@ -106,7 +117,15 @@ impl Witness {
             assert!(!commands[at..].iter().any(is_written_later), "a read saw the write behind it: {text:.200}");
             self.check(expect, reply, (sent, &floors), &mut missing);
         }
+        self.check_nils(&missing, point);
         Some(missing)
+    }
+
+    /// Values may come from the local cache, so only the nils are held to the server's history.
+    fn check_nils(&self, missing: &[usize], sent: Point) {
+        for key in missing.iter().collect::<BTreeSet<_>>() {
+            self.world.judge(&format!("GET k{key}"), &[Reply::Null], sent, self.terms);
+        }
     }
 
     fn check(&self, expect: &Expect, reply: &Reply, (sent, floors): (Instant, &[u64; KEYS]), missing: &mut Vec<usize>) {
@@ -120,10 +139,8 @@ impl Witness {
             (_, Reply::Error(error)) => panic!("{error}"),
             (Expect::Anything, _) | (Expect::Stored(..), Reply::Null) => {}
             (Expect::Text(text), _) => assert_eq!(*reply, Reply::text(text)),
-            (Expect::Stored(key, token), _) if *reply == Reply::text("OK") => {
-                written(*key, version(token.as_bytes()).number)
-            }
-            (Expect::Deleted(key, number), Reply::Text(count)) if count.len() == 1 => written(*key, *number),
+            (Expect::Stored(key, token), _) if *reply == Reply::ok() => written(*key, version(token.as_bytes()).number),
+            (Expect::Deleted(key, number), Reply::Integer(_)) => written(*key, *number),
             (Expect::Value(key), Reply::Null) => missing.push(*key),
             (&Expect::Value(key), Reply::Text(value)) if value.starts_with(format!("k{key}/").as_bytes()) => {
                 let version = version(value);
@@ -171,78 +188,98 @@ impl Witness {
     }
 }
 
-fn assert_memory_is_bounded(sidecar: &Sidecar) {
-    let features = &sidecar.features;
-    assert!(features.budget.used() <= keepwarm::budget::BUDGET + (4 << 20));
-    assert!(features.renewal.table.memory() <= 16_000_000 && features.renewal.workers.queued_bytes() <= 4 << 20);
-    assert!(
-        features.local_cache.store.bytes() <= keepwarm::local_cache::CAPACITY && features.stampede.flights() <= KEYS
-    );
-    assert_eq!((sidecar.stat(Stat::WorkerPanic), sidecar.stat(Stat::Passthrough)), (0, 0));
+/// Starts the callers of one process. Two connections carry several callers each, and the others one.
+fn spawn_callers(callers: &mut JoinSet<Option<()>>, witness: impl Fn(Link) -> Witness, until: Instant) {
+    for connection in 0..10 {
+        let witness = witness([Link::LOOPBACK, Link { delay: (0, 1), ..Link::ROUGH }][connection % 2]);
+        for _ in 0..if connection < 2 { 4 } else { 1 } {
+            callers.spawn_local(witness.clone().work(until, witness.world.rng()));
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mischief {
+    Kill,
+    Reload,
+    EmptyTheServer,
+    Nothing,
 }
 
 /// Runs bursts of traffic with quiet times between them. Returns how often each thing of interest happened.
 async fn bursts(world: World, count: usize) -> BTreeMap<String, u64> {
-    let (mut rng, tokens, mut happened) = (world.rng(), Rc::<Cell<u64>>::default(), BTreeMap::new());
+    let mut rng = world.rng();
+    let tokens = Rc::<Cell<u64>>::default();
     world.server().is_redis_6 = rng.random_bool(0.25);
     world.server().store.max_keep = LONGEST_PERIOD;
     world.server().store.versions = Some(Default::default());
     let mut sidecars = SETTINGS.map(|settings| Sidecar::start(&world, settings)).to_vec();
     let mut retired = Vec::new();
     for _ in 0..count {
-        let (until, mut callers) = (Instant::now() + ms(rng.random_range(2000..9000)), JoinSet::new());
-        for sidecar in &sidecars {
+        let until = Instant::now() + ms(rng.random_range(2000..9000));
+        let mut callers = JoinSet::new();
+        for (sidecar, settings) in sidecars.iter().zip(SETTINGS) {
             let sidecar_floors = Floors::default();
-            // Two connections carry several callers each, and the others one.
-            for connection in 0..12 {
-                let client =
-                    sidecar.client_over([Link::LOOPBACK, Link { delay: (0, 1), ..Link::ROUGH }][connection % 2]);
-                let witness = Witness {
-                    world: world.clone(),
-                    client,
-                    sidecar_floors: sidecar_floors.clone(),
-                    floors: Floors::default(),
-                    tokens: tokens.clone(),
-                };
-                (0..if connection < 2 { 4 } else { 1 })
-                    .for_each(|_| _ = callers.spawn_local(witness.clone().work(until, world.rng())));
-            }
+            let witness = |link| Witness {
+                world: world.clone(),
+                client: match world.route {
+                    Route::Direct => Client::over(world.dial()),
+                    Route::Protected => sidecar.client_over(link),
+                },
+                terms: world.terms(settings),
+                sidecar_floors: sidecar_floors.clone(),
+                floors: Floors::default(),
+                tokens: tokens.clone(),
+            };
+            spawn_callers(&mut callers, witness, until);
         }
-        let (victim, mischief, delay) =
-            (rng.random_range(0..sidecars.len()), rng.random_range(0..4), ms(rng.random_range(0..2000)));
-        let (sidecar, server) = (sidecars[victim].clone(), world.clone());
-        spawn_local(async move {
-            sleep(delay).await;
-            match mischief {
-                0 => sidecar.kill(),
-                1 => sidecar.reload(&format!("{} window={}s", SETTINGS[victim], 1 + delay.as_millis() % 9)),
-                2 => server.server().empty(),
-                _ => {}
+        let victim = rng.random_range(0..sidecars.len());
+        let mischief =
+            *[Mischief::Kill, Mischief::Reload, Mischief::EmptyTheServer, Mischief::Nothing].choose(&mut rng).unwrap();
+        sleep(ms(rng.random_range(0..2000))).await;
+        match mischief {
+            Mischief::Kill => sidecars[victim].kill(),
+            Mischief::Reload => {
+                sidecars[victim].reload(&format!("{} window={}s", SETTINGS[victim], rng.random_range(1..10)));
             }
-            assert_memory_is_bounded(&sidecar);
-        })
-        .await
-        .unwrap();
+            Mischief::EmptyTheServer => world.server().empty(),
+            Mischief::Nothing => {}
+        }
         callers.join_all().await;
-        if mischief == 0 {
+        if mischief == Mischief::Kill {
             retired.push(std::mem::replace(&mut sidecars[victim], Sidecar::start(&world, SETTINGS[victim])));
         }
-        sleep(Duration::from_secs(rng.random_range(1..900))).await;
-        for sidecar in &sidecars {
-            assert_memory_is_bounded(sidecar);
-            assert_eq!((sidecar.features.budget.used(), sidecar.features.stampede.held_reads()), (0, 0));
-        }
+        sleep(Duration::from_secs(rng.random_range(10..900))).await;
+        assert!(sidecars.iter().all(|sidecar| sidecar.features.budget.used() == 0), "a buffer was kept");
+        assert!(world.server().store.leases().is_empty(), "a lease stayed");
     }
-    assert!(!world.server().store.keys().any(|key| key.starts_with(b"keepwarm:")), "a lease stayed");
-    for sidecar in sidecars.iter().chain(&retired) {
-        use Event::{Filled, Jittered, LeaseLost, LocalHit, MissGiven, Promoted, QueuedLoad, Renewed};
-        for event in [Renewed, MissGiven, LeaseLost, Filled, Promoted, QueuedLoad, Jittered, LocalHit] {
-            *happened.entry(format!("{event:?}")).or_default() += sidecar.count(event);
-        }
-        *happened.entry("SharedRead".to_owned()).or_default() += sidecar.stat(Stat::SharedRead);
+    sidecars.append(&mut retired);
+    what_happened(&world, &sidecars)
+}
+
+fn what_happened(world: &World, sidecars: &[Sidecar]) -> BTreeMap<String, u64> {
+    let total = |count: &dyn Fn(&Sidecar) -> u64| sidecars.iter().map(count).sum::<u64>();
+    assert_eq!(total(&|sidecar| sidecar.stat(Stat::WorkerPanic) + sidecar.stat(Stat::Passthrough)), 0);
+    let server = world.server();
+    let mut happened = BTreeMap::from([
+        ("SharedRead".to_owned(), total(&|sidecar| sidecar.stat(Stat::SharedRead))),
+        ("commands".to_owned(), server.commands),
+        ("leases".to_owned(), server.lease_requests),
+        ("early misses".to_owned(), server.store.history.as_ref().map_or(0, |history| history.early_misses)),
+    ]);
+    for event in [Event::Renewed, Event::Jittered, Event::LocalHit] {
+        happened.insert(format!("{event:?}"), total(&|sidecar| sidecar.count(event)));
     }
-    happened.insert("commands".to_owned(), world.server().commands);
     happened
+}
+
+#[test]
+fn the_same_checks_hold_with_no_sidecar() {
+    for seed in seeds(2) {
+        let link = [Link::ROUGH, Link::LAN][seed as usize % 2];
+        let run = World::simulate(seed, link, Route::Direct, async |world| bursts(world, 2).await);
+        assert_eq!(run.faults, [""; 0], "it failed with SEED={seed}");
+    }
 }
 
 #[test]

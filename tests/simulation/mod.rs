@@ -4,8 +4,7 @@
 //! `SEEDS=N` runs so many in place of the usual few.
 
 mod invariants;
-mod multiplexing;
+mod judge;
 mod renewal;
-mod stampede;
 mod workers;
 pub mod world;

@@ -29,6 +29,11 @@ impl Link {
     pub const LAN: Self = Self { delay: (0, 1), ..Self::LOOPBACK };
     pub const ROUGH: Self = Self { delay: (0, 6), splits: 0.2, window: 2048 };
 
+    /// What a reply may take beyond any wait: four round trips, and the rounding of a few timers.
+    pub const fn few_round_trips(self) -> Duration {
+        Duration::from_millis(8 * self.delay.1 + 7)
+    }
+
     pub fn connect(self, rng: &mut SmallRng) -> (Socket, Socket) {
         let (there, back) = (Arc::<Mutex<Pipe>>::default(), Arc::<Mutex<Pipe>>::default());
         let mut socket = |from: &Arc<Mutex<Pipe>>, to: &Arc<Mutex<Pipe>>| Socket {
@@ -69,7 +74,7 @@ pub struct Socket {
 
 impl Socket {
     /// A way to close the connection from outside. What is on its way still arrives, as after a process is killed.
-    pub fn cutter(&self) -> impl FnOnce() + Send + use<> {
+    pub fn cutter(&self) -> impl Fn() + Send + use<> {
         let pipes = [Arc::downgrade(&self.incoming), Arc::downgrade(&self.outgoing)];
         move || pipes.iter().filter_map(|pipe| pipe.upgrade()).for_each(|pipe| pipe.lock().close())
     }

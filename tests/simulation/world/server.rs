@@ -1,38 +1,61 @@
-//! A model of Redis, with the commands that the simulations and keepwarm use, on one database of strings.
+//! A model of Redis, with the commands that the simulations and keepwarm use, on one database.
 
 use std::io::Write;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::time::sleep;
 
-use super::World;
-use super::client::{Reply, parse};
 use super::network::Socket;
-use super::store::{Map, Store};
+use super::reply::{Protocol, Reply};
+use super::store::{Author, Map, Store, is_lease};
+use super::value::{Args, keys_read, read};
+use super::writes::{is_write, number, write};
+use super::{World, ms};
 
 type Command = Vec<Vec<u8>>;
+
+/// What becomes of keepwarm's writes to its leases.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Leases {
+    #[default]
+    Granted,
+    /// Each is answered with this error.
+    Refused(&'static str),
+    /// They can be taken, but the login may not run DEL.
+    NeverReleased,
+    /// Each blocks its connection for as long as this lasts, as under CLIENT PAUSE WRITE.
+    Unanswered,
+}
 
 #[derive(Default)]
 struct Session {
     output: Option<UnboundedSender<Vec<u8>>>,
-    is_keepwarm: bool,
-    is_resp3: bool,
+    author: Author,
+    protocol: Protocol,
     is_tracking: bool,
     watched: Vec<Vec<u8>>,
     is_spoiled: bool,
     queued: Option<Vec<Command>>,
 }
 
+/// Why the server has stopped running a connection's commands.
+#[derive(PartialEq)]
+enum Stop {
+    NeedsInput,
+    Blocked,
+}
+
 #[derive(Default)]
 pub struct Server {
     pub store: Store,
-    /// Redis 6 has neither PEXPIRETIME nor GT.
+    /// Redis 6 has neither PEXPIRETIME, nor conditions on an expiry, nor SET with both NX and GET.
     pub is_redis_6: bool,
-    /// Whether it answers keepwarm's SETs with this error.
-    pub refuses_leases: Option<&'static str>,
-    /// All commands so far, and those on keepwarm's own connections.
+    pub leases: Leases,
+    /// All commands so far, those on keepwarm's own connections, and its attempts to set a lease.
     pub commands: u64,
     pub own_commands: u64,
+    pub lease_requests: u64,
     sessions: Vec<Session>,
     /// The sessions that track or watch each key.
     trackers: Map<Vec<u8>, Vec<usize>>,
@@ -42,8 +65,9 @@ pub struct Server {
 impl World {
     /// Opens a connection to the server.
     pub fn dial(&self) -> Socket {
-        let ((near, far), world) = (self.link.connect(&mut self.rng()), self.clone());
-        let ((mut reader, mut writer), (output, mut outputs)) = (tokio::io::split(far), unbounded_channel::<Vec<u8>>());
+        let (near, far) = self.link.connect(&mut self.rng());
+        let (mut reader, mut writer) = tokio::io::split(far);
+        let (output, mut outputs) = unbounded_channel::<Vec<u8>>();
         let id = self.server().sessions.len();
         self.server().sessions.push(Session { output: Some(output), ..Session::default() });
         tokio::spawn(async move {
@@ -51,11 +75,13 @@ impl World {
                 let _closed = writer.write_all(&bytes).await;
             }
         });
+        let world = self.clone();
         tokio::spawn(async move {
             let mut input = Vec::with_capacity(4096);
             while reader.read_buf(&mut input).await.is_ok_and(|read| read > 0) {
-                let used = world.server().serve(id, &input);
-                input.drain(..used);
+                while world.server().serve(id, &mut input) == Stop::Blocked {
+                    sleep(ms(20)).await;
+                }
             }
             world.server().sessions[id] = Session::default();
         });
@@ -63,21 +89,40 @@ impl World {
     }
 }
 
+fn args_of(command: &Command) -> Vec<&[u8]> {
+    command.iter().map(Vec::as_slice).collect()
+}
+
 impl Server {
-    /// Runs the whole commands at the start of `input`, and returns their size.
-    fn serve(&mut self, id: usize, input: &[u8]) -> usize {
-        let (mut rest, mut out) = (input, Vec::new());
-        while let Some((Reply::List(args), after)) = parse(rest) {
+    /// Runs the whole commands at the start of `input`, and removes them from it.
+    fn serve(&mut self, id: usize, input: &mut Vec<u8>) -> Stop {
+        let mut rest = input.as_slice();
+        let mut out = Vec::new();
+        let stop = loop {
+            let mut after = rest;
+            let Some(Reply::List(args)) = Reply::take(&mut after) else { break Stop::NeedsInput };
             let mut command: Command = args.into_iter().map(Reply::into_bytes).collect();
             command[0].make_ascii_lowercase();
+            if self.blocks(&command) {
+                break Stop::Blocked;
+            }
             rest = after;
             self.commands += 1;
             self.dispatch(id, command, &mut out);
-            self.own_commands += u64::from(self.sessions[id].is_keepwarm);
+            self.own_commands += u64::from(self.sessions[id].author == Author::Keepwarm);
             self.signal_changes(Some((id, &mut out)));
+        };
+        input.drain(..input.len() - rest.len());
+        if let Some(output) = self.sessions[id].output.as_ref().filter(|_| !out.is_empty()) {
+            let _closed = output.send(out);
         }
-        self.sessions[id].output.iter().filter(|_| !out.is_empty()).for_each(|output| _ = output.send(out.clone()));
-        input.len() - rest.len()
+        stop
+    }
+
+    /// BLPOP is only ever sent for a list that stays empty.
+    fn blocks(&self, command: &Command) -> bool {
+        command[0] == b"blpop"
+            || (self.leases == Leases::Unanswered && is_write(&args_of(command)) && is_lease(&command[1]))
     }
 
     /// The connections that the server remembers as having read a key, closed ones included.
@@ -86,7 +131,13 @@ impl Server {
     }
 
     pub fn own_connections(&self) -> usize {
-        self.sessions.iter().filter(|session| session.is_keepwarm).count()
+        self.sessions.iter().filter(|session| session.author == Author::Keepwarm).count()
+    }
+
+    /// Deletes a key, as a client does that has no sidecar.
+    pub fn delete(&mut self, key: &str) {
+        self.store.remove(key.as_bytes());
+        self.signal_changes(None);
     }
 
     /// Deletes every key, as a restart without persistence does.
@@ -135,104 +186,120 @@ impl Server {
                 queued.push(command);
                 out.extend(b"+QUEUED\r\n");
             }
+            (b"watch", _) => {
+                command[1..].iter().for_each(|key| _ = self.store.get(key));
+                self.signal_changes(Some((id, out)));
+                for key in &command[1..] {
+                    self.sessions[id].watched.push(key.clone());
+                    self.watchers.entry(key.clone()).or_default().push(id);
+                }
+                out.extend(b"+OK\r\n");
+            }
             _ => self.run(id, &command, out),
         }
     }
 
     fn run(&mut self, id: usize, command: &Command, out: &mut Vec<u8>) {
-        let (args, session): (Vec<_>, _) = (command.iter().map(Vec::as_slice).collect(), &mut self.sessions[id]);
-        match args[..] {
-            [b"hello", version, ..] => {
-                (session.is_resp3, session.is_keepwarm) = (version == b"3", args.contains(&&b"keepwarm"[..]));
-                return out.extend(b"*4\r\n$6\r\nserver\r\n$5\r\nredis\r\n$4\r\nrole\r\n$6\r\nmaster\r\n");
+        let args = args_of(command);
+        let reply = if self.is_redis_6 && needs_redis_7(&args) {
+            Some(Reply::Error("ERR unknown".to_owned()))
+        } else if let Some(keys) = keys_read(&args) {
+            Some(self.read(id, &args, keys))
+        } else if is_write(&args) {
+            self.write(self.sessions[id].author, &args)
+        } else {
+            self.run_other(id, &args)
+        };
+        let reply = reply.unwrap_or_else(|| {
+            self.store.faults.push(format!("the model lacks {}", args.join(&b' ').escape_ascii()));
+            Reply::Error("ERR unknown command".to_owned())
+        });
+        reply.write(self.sessions[id].protocol, out);
+    }
+
+    fn read(&mut self, id: usize, args: &Args, keys: &Args) -> Reply {
+        for key in keys {
+            self.store.get(key);
+            if self.sessions[id].is_tracking {
+                let trackers = self.trackers.entry(key.to_vec()).or_default();
+                trackers.extend(Some(id).filter(|id| !trackers.contains(id)));
             }
-            [b"echo", text] => return bulk(text, out),
+        }
+        if let [b"getex", key, b"EX", seconds] = *args {
+            self.store.expire(key, Some(self.store.now() + 1000 * number(seconds)), Author::Application);
+        }
+        read(args, |key| self.store.value(key))
+    }
+
+    fn write(&mut self, author: Author, args: &Args) -> Option<Reply> {
+        if is_lease(args[1]) {
+            return self.write_lease(args);
+        }
+        if author == Author::Keepwarm && !matches!(args[0], b"pexpire" | b"pexpireat") {
+            self.store.faults.push(format!("keepwarm sent {}", args.join(&b' ').escape_ascii()));
+        }
+        let step_before = self.store.history.as_ref().map_or(0, |history| history.step);
+        let reply = write(&mut self.store, args, author)?;
+        if let Some(history) = &mut self.store.history {
+            history.record_write(step_before, args, &reply);
+        }
+        Some(reply)
+    }
+
+    fn write_lease(&mut self, args: &Args) -> Option<Reply> {
+        self.lease_requests += u64::from(args[0] == b"set");
+        let reply = match (self.leases, args[0]) {
+            (Leases::Refused(error), _) => Reply::Error(error.to_owned()),
+            (Leases::NeverReleased, b"del") => {
+                Reply::Error("NOPERM User app has no permissions to run the 'del' command".to_owned())
+            }
+            _ => write(&mut self.store, args, Author::Keepwarm)?,
+        };
+        if self.store.get(args[1]).is_some_and(|lease| lease.expiry.is_none()) {
+            self.store.faults.push(format!("{} never expires", args[1].escape_ascii()));
+        }
+        Some(reply)
+    }
+
+    fn run_other(&mut self, id: usize, args: &Args) -> Option<Reply> {
+        let now = self.store.now();
+        let session = &mut self.sessions[id];
+        let has = |word: &str| args.iter().any(|arg| arg.eq_ignore_ascii_case(word.as_bytes()));
+        match *args {
+            [b"hello", version, ..] => {
+                session.protocol = if version == b"3" { Protocol::Resp3 } else { Protocol::Resp2 };
+                session.author = if has("keepwarm") { Author::Keepwarm } else { Author::Application };
+                return Some(Reply::List(["server", "redis", "role", "master"].map(Reply::text).to_vec()));
+            }
+            [b"pttl" | b"pexpiretime", key] => {
+                let origin = if args[0] == b"pttl" { now } else { 0 };
+                let expiry = self.store.get(key).map(|entry| entry.expiry.map_or(-1, |at| at - origin));
+                return Some(Reply::Integer(expiry.unwrap_or(-2)));
+            }
+            [b"echo", text] => return Some(Reply::text(text)),
             [b"time"] => {
-                let now = self.store.now();
-                out.extend(b"*2\r\n");
-                return [now / 1000, now % 1000 * 1000].iter().for_each(|part| bulk(part.to_string().as_bytes(), out));
+                let parts = [now / 1000, now % 1000 * 1000];
+                return Some(Reply::List(parts.map(|part| Reply::text(part.to_string())).to_vec()));
+            }
+            [b"subscribe", channel] => {
+                return Some(Reply::List(vec![Reply::text("subscribe"), Reply::text(channel), Reply::Integer(1)]));
             }
             [b"ping"] => {}
-            [b"client", ..] => session.is_tracking = true,
+            [b"client", ..] => session.is_tracking |= has("tracking") && !has("optin"),
             [b"multi"] => session.queued = Some(Vec::new()),
-            [b"unwatch"] => (session.watched, session.is_spoiled) = Default::default(),
-            [b"watch", ref keys @ ..] => {
-                keys.iter().for_each(|key| _ = self.store.get(key));
-                self.signal_changes(Some((id, out)));
-                for key in keys {
-                    self.sessions[id].watched.push(key.to_vec());
-                    self.watchers.entry(key.to_vec()).or_default().push(id);
-                }
+            [b"unwatch"] => {
+                session.watched.clear();
+                session.is_spoiled = false;
             }
-            [b"get", key] => return self.get(id, key, out),
-            [b"mget", ref keys @ ..] => {
-                write!(out, "*{}\r\n", keys.len()).unwrap();
-                return keys.iter().for_each(|key| self.get(id, key, out));
-            }
-            _ => return self.run_on_key(id, &args, out),
+            _ => return None,
         }
-        out.extend(b"+OK\r\n");
-    }
-
-    fn run_on_key(&mut self, id: usize, args: &[&[u8]], out: &mut Vec<u8>) {
-        let (now, store, session) = (self.store.now(), &mut self.store, &self.sessions[id]);
-        let number = |text: &[u8]| str::from_utf8(text).unwrap().parse::<i64>().unwrap();
-        // The script sets a key that it does not declare.
-        let key = args[if args[0] == b"eval" { 3 } else { 1 }];
-        let expiry = store.get(key).map(|entry| entry.expiry);
-        let answer = match *args {
-            [b"pexpiretime", _] | [b"pexpireat", _, _, _] if self.is_redis_6 => return out.extend(b"-ERR unknown\r\n"),
-            [b"set", ..] if session.is_keepwarm && self.refuses_leases.is_some() => {
-                return write!(out, "-{}\r\n", self.refuses_leases.unwrap_or_default()).unwrap();
-            }
-            [b"set", _, _, ref options @ ..] if options.contains(&&b"NX"[..]) && expiry.is_some() => {
-                return null(session, out);
-            }
-            [b"set", _, value, ref options @ ..] | [b"eval", _, _, _, value, ref options @ ..] => {
-                if session.is_keepwarm && !key.starts_with(b"keepwarm:lease:") {
-                    store.faults.push(format!("keepwarm wrote {}", key.escape_ascii()));
-                }
-                store.set(
-                    key,
-                    value,
-                    options.iter().position(|option| option == b"PX").map(|at| number(options[at + 1])),
-                );
-                return out.extend(b"+OK\r\n");
-            }
-            [b"del", _] => store.remove(key).into(),
-            [b"exists", _] => expiry.is_some().into(),
-            [b"pttl", _] => expiry.map_or(-2, |expiry| expiry.map_or(-1, |at| at - now)),
-            [b"pexpiretime", _] => expiry.map_or(-2, |expiry| expiry.unwrap_or(-1)),
-            [b"pexpireat", _, to, b"GT"] if expiry.flatten().is_none_or(|at| at >= number(to)) => 0,
-            [b"persist" | b"pexpire" | b"pexpireat", ..] if expiry.is_none() => 0,
-            [b"persist" | b"pexpire" | b"pexpireat", _, ref time @ ..] => {
-                let to = time.first().map(|time| number(time) + if args[0] == b"pexpire" { now } else { 0 });
-                store.expire(key, to, session.is_keepwarm);
-                1
-            }
-            _ => panic!("the model lacks {}", args.join(&b' ').escape_ascii()),
-        };
-        write!(out, ":{answer}\r\n").unwrap();
-    }
-
-    fn get(&mut self, id: usize, key: &[u8], out: &mut Vec<u8>) {
-        match self.store.get(key) {
-            Some(entry) => bulk(&entry.value, out),
-            None => null(&self.sessions[id], out),
-        }
-        if self.sessions[id].is_tracking {
-            let trackers = self.trackers.entry(key.to_vec()).or_default();
-            trackers.extend(Some(id).filter(|id| !trackers.contains(id)));
-        }
+        Some(Reply::ok())
     }
 }
 
-fn bulk(bytes: &[u8], out: &mut Vec<u8>) {
-    write!(out, "${}\r\n", bytes.len()).unwrap();
-    out.extend_from_slice(bytes);
-    out.extend(b"\r\n");
-}
-
-fn null(session: &Session, out: &mut Vec<u8>) {
-    out.extend(if session.is_resp3 { &b"_\r\n"[..] } else { b"$-1\r\n" });
+fn needs_redis_7(args: &Args) -> bool {
+    match args {
+        [b"set", _, _, options @ ..] => options.contains(&&b"NX"[..]) && options.contains(&&b"GET"[..]),
+        _ => matches!(args, [b"pexpiretime", _] | [b"pexpire" | b"pexpireat", _, _, _]),
+    }
 }

@@ -19,6 +19,7 @@ use keepwarm::upstream::{Connect, Supervisor};
 use parking_lot::Mutex;
 use rand::RngExt;
 use tokio::task::AbortHandle;
+use tokio_util::sync::CancellationToken;
 
 use super::network::Socket;
 use super::{Client, Link, World};
@@ -53,11 +54,13 @@ impl Connect for Network {
     }
 }
 
-struct Host;
+struct Host {
+    closing: CancellationToken,
+}
 
 impl RelayHost for Host {
     fn is_closing(&self) -> bool {
-        false
+        self.closing.is_cancelled()
     }
 
     fn rewrite(&self, _: UpstreamKey, _: Box<Announcement>) -> Rewrite {
@@ -73,6 +76,7 @@ pub struct Sidecar {
     network: Arc<Network>,
     clients: Arc<AtomicU64>,
     housekeeping: AbortHandle,
+    closing: CancellationToken,
 }
 
 /// The rule for `k*` with these settings, each written as `name=value`. The word `pool` is passed over.
@@ -81,7 +85,11 @@ fn rule(settings: &str) -> Rule {
     for (name, value) in
         format!("pattern=k* {settings}").split_whitespace().filter_map(|setting| setting.split_once('='))
     {
-        source.overrides.set(Setting::named(name).unwrap(), String::new(), vec![value.to_owned()]);
+        source.overrides.set(
+            Setting::named(name).unwrap_or_else(|| panic!("there is no setting {name}")),
+            String::new(),
+            vec![value.to_owned()],
+        );
     }
     source.load().unwrap().rules.remove(0)
 }
@@ -95,7 +103,7 @@ impl Sidecar {
             Features::new(vec![rule(settings)], settings.contains("pool"), supervisor.into(), world.rng().random());
         let features = Arc::new(features.unwrap());
         let housekeeping = tokio::spawn(features.clone().housekeeping()).abort_handle();
-        Self { features, network, clients: Arc::default(), housekeeping }
+        Self { features, network, clients: Arc::default(), housekeeping, closing: CancellationToken::new() }
     }
 
     pub fn reload(&self, settings: &str) {
@@ -111,15 +119,28 @@ impl Sidecar {
         let (near, far) = link.connect(&mut world.rng());
         if let Some((client, server)) = self.network.adopt(far).zip(self.network.adopt(world.dial())) {
             let (id, upstream) = (self.clients.fetch_add(1, Relaxed), UpstreamKey::of(Address::Unix("model".into())));
-            let (relay, world) =
-                (tokio::spawn(Relay::new(Host, features, id, client, (server, upstream))), world.clone());
+            let closing = self.closing.clone();
+            let mut relay = Relay::new(Host { closing: closing.clone() }, features, id, client, (server, upstream));
+            // As in the real server, a relay is woken when its sidecar begins to stop.
+            let relay = tokio::spawn(async move {
+                match closing.run_until_cancelled(&mut relay).await {
+                    Some(closed) => closed,
+                    None => relay.await,
+                }
+            });
+            let world = world.clone();
             tokio::spawn(async move {
                 if matches!(relay.await, Err(_) | Ok(Closed::Unpaired)) {
-                    world.server().store.faults.push("a relay panicked, or lost track of its replies".to_owned());
+                    world.fault("a relay panicked, or lost track of its replies".to_owned());
                 }
             });
         }
         Client::over(near)
+    }
+
+    /// Has each connection end between requests, as SIGTERM does.
+    pub fn stop(&self) {
+        self.closing.cancel();
     }
 
     pub fn kill(&self) {
