@@ -3,8 +3,10 @@
 //! Everything random follows from a seed, which a failure prints. `SEED=N` runs that seed alone, and
 //! `SEEDS=N` runs so many in place of the usual few.
 
+mod comparison;
 mod invariants;
 mod judge;
 mod renewal;
+mod stampede;
 mod workers;
 pub mod world;
