@@ -6,6 +6,7 @@
 mod comparison;
 mod invariants;
 mod judge;
+mod memory;
 mod renewal;
 mod stampede;
 mod workers;
