@@ -19,6 +19,11 @@ impl Moment {
     pub fn from_micros(micros: u64) -> Self {
         Self(micros)
     }
+
+    /// So much earlier, but not before the start.
+    pub fn before(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_micros() as u64))
+    }
 }
 
 impl Add<Duration> for Moment {

@@ -50,6 +50,7 @@ pub struct Key<'a> {
 pub struct KeyId(pub u64);
 
 /// One client connection, as the features see it.
+#[derive(Clone)]
 pub struct ClientContext {
     /// Tells this connection from all others of the sidecar.
     pub id: u64,

@@ -26,6 +26,7 @@ pub mod context;
 pub mod counters;
 pub mod deadline;
 pub mod insight;
+pub mod jitter;
 pub mod local_cache;
 pub mod log;
 pub mod pipeline;

@@ -119,17 +119,14 @@ fn keys_are_renewed_on_their_owner_through_resharding_and_failover() {
 }
 
 #[test]
-fn stampede_protection_acts_on_the_owner_for_reads_that_a_replica_serves() {
+fn an_early_refresh_acts_on_the_owner_for_reads_that_a_replica_serves() {
     let Cluster(nodes) = &Cluster::start("");
-    let sidecar = Sidecar::start(&nodes[0], "--hot * --max-keep 2s --refresh-ahead 1s --hold-misses 1m");
+    let sidecar = Sidecar::start(&nodes[0], "--hot * --max-keep 2s --refresh-ahead 1s");
     let mut writer = sidecar.client();
     writer.must("CLUSTER NODES");
-    let [mut loader, mut reader] = [(); 2].map(|()| Client::connect(route(&sidecar, &nodes[3])));
-    assert_eq!(loader.must("READONLY").say("GET b"), "nil");
-    reader.must("READONLY").send("GET b");
-    sidecar.await_count("held_reads", 1);
-    nodes[0].client().must("SET b old PX 2500");
-    assert_eq!(reader.read().to_string(), "old");
+    let mut reader = Client::connect(route(&sidecar, &nodes[3]));
+    nodes[0].client().must("SET b old PX 2500; WAIT 1 0");
+    assert_eq!(reader.must("READONLY").say("GET b"), "old");
     eventually("a miss is given", || reader.say("GET b") == "nil");
     assert_eq!(writer.say("EXISTS b; SET b new NX EX 60"), "1; OK");
 }

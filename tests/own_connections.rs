@@ -12,6 +12,8 @@ fn exercise(sidecar: &Sidecar, client: &mut Client, db: usize) {
     let before = sidecar.count("local_hits");
     Sidecar::assert_renews(client.must(&format!("SELECT {db}")).must("GET k"), "k");
     eventually("it is cached", || client.say("GET k") == "v" && sidecar.count("local_hits") > before);
+    // The miss of a key that had hits asks for a lease.
+    client.must("DEL k").must("GET k").must("SET k v");
 }
 
 #[test]

@@ -21,7 +21,7 @@ impl Refusals {
     /// Tries a rule on a key that one of its patterns matches. Afterwards the connection is of no further use.
     pub async fn try_rule(&mut self, mut redis: RedisClient, rule: &Rule, pattern: &Glob) -> Result<(), Failure> {
         let (key, renews) = (pattern.example(), rule.max_keep != Keep::Never);
-        if !renews && !rule.stampede_protection {
+        if !renews && !rule.holds_misses() && !rule.takes_leases() {
             return Ok(());
         }
         let mut on_key = Batch::of("pttl", &[key]);
@@ -32,7 +32,7 @@ impl Refusals {
         if redis.mode == Mode::Cluster {
             redis.ask("asking", &[]).await.err().into_iter().for_each(|failure| self.note(failure));
         }
-        if rule.stampede_protection {
+        if rule.takes_leases() {
             self.try_lease(&mut redis, key).await?;
         }
         if renews {
@@ -45,7 +45,7 @@ impl Refusals {
         }
         let refused = refused(&mut redis, &on_key).await?;
         // The right to a key is judged only for a command that is allowed.
-        if refused.contains(&Failure::NoKey) || refused.len() == on_key.commands() {
+        if refused.contains(&Failure::NoKey) || refused.len() == on_key.answers() {
             self.grants.insert(format!("~{pattern}"));
         }
         refused.into_iter().for_each(|failure| self.note(failure));
@@ -71,7 +71,7 @@ impl Refusals {
     }
 
     async fn try_lease(&mut self, redis: &mut RedisClient, key: &[u8]) -> Result<(), Failure> {
-        let lease = lease_key(&[key, b":probe"].concat(), redis.mode);
+        let lease = lease_key(key, ":probe", redis.mode);
         let mut batch = Batch::of("set", &[&lease, b"", b"NX", b"PX", b"never"]);
         for failure in refused(redis, batch.add("del", &[&lease]).add("pttl", &[&lease])).await? {
             match failure {

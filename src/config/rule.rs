@@ -135,6 +135,11 @@ impl Rule {
         self.stampede_protection || self.hold_misses.is_some()
     }
 
+    /// Whether it stores leases on the server.
+    pub fn takes_leases(&self) -> bool {
+        self.stampede_protection
+    }
+
     fn contradiction(&self) -> Option<(&'static str, String)> {
         if self.max_loads.is_some() && !self.stampede_protection {
             return Some(("max_loads", "needs stampede_protection".to_owned()));

@@ -13,7 +13,7 @@ mod requests;
 mod session;
 
 pub use pending::{Effect, Expected, MAX_BYTES, Marker, PendingReplies};
-pub use replies::{ReadAction, ReadReply, Replies, ReplyObserver};
+pub use replies::{ReadAction, ReadReply, Replies, ReplyObserver, WriteReply};
 pub use session::Session;
 
 use crate::context::ClientContext;
@@ -33,6 +33,25 @@ struct Transaction {
     pending: PendingReplies,
 }
 
+/// A request that applies to the next one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Prefix {
+    None,
+    Asking,
+    /// CLIENT CACHING.
+    Caching,
+}
+
+/// What the client has asked its reads to do beside reading. Each includes the one before.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum ReadMode {
+    Plain,
+    /// Those behind CLIENT CACHING are tracked.
+    OptIn,
+    /// Tracking of any read, NO-TOUCH or sharded subscriptions.
+    Special,
+}
+
 pub struct Connection {
     pub session: Session,
     pub pending: PendingReplies,
@@ -41,10 +60,8 @@ pub struct Connection {
     is_watching: bool,
     /// The position of the reply that ends the last WATCH.
     watch_end: u64,
-    /// The last request was ASKING, which applies to the next one.
-    is_asking: bool,
-    /// The client has asked for tracking, NO-TOUCH or sharded subscriptions, which change what its reads do.
-    has_read_mode: bool,
+    prefix: Prefix,
+    read_mode: ReadMode,
     has_spoken: bool,
     /// Redis 8 sends no reply to a failed login behind other requests. Until as many replies as
     /// requests have come, any of them may be the next request's, and nothing is concluded from them.
@@ -59,8 +76,8 @@ impl Connection {
             mode: Mode::Normal,
             is_watching: false,
             watch_end: 0,
-            is_asking: false,
-            has_read_mode: false,
+            prefix: Prefix::None,
+            read_mode: ReadMode::Plain,
             has_spoken: false,
             is_in_doubt: false,
         }
@@ -71,12 +88,25 @@ impl Connection {
         &self.session.client
     }
 
-    /// Whether keepwarm may answer, hold, repeat or share the next request, or inject one before it. That is
-    /// so only while the request stands by itself, and its login, database and protocol are certain.
+    /// Whether keepwarm may answer or share the next request, or inject one before it. That is so only while the
+    /// request stands by itself, and its login, database and protocol are certain.
     #[inline]
     pub fn may_intervene(&self) -> bool {
+        self.may_repeat() && self.prefix == Prefix::None && self.read_mode == ReadMode::Plain
+    }
+
+    #[inline]
+    pub fn prefix(&self) -> Prefix {
+        self.prefix
+    }
+
+    /// Whether the next request, if it is a read, could be sent again later to the same effect.
+    #[inline]
+    pub fn may_repeat(&self) -> bool {
         matches!(self.mode, Mode::Normal)
-            && !(self.is_watching || self.is_asking || self.has_read_mode || self.is_in_doubt)
+            && !(self.is_watching || self.is_in_doubt)
+            && self.prefix != Prefix::Caching
+            && self.read_mode != ReadMode::Special
             && self.pending.is_settled()
             && !self.session.subscriptions.any()
     }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use super::session::Change;
 use crate::clock::Moment;
 use crate::cluster::rewrite::Form;
-use crate::resp::{Channels, Read};
+use crate::resp::{Channels, Read, WriteKind};
 
 /// Bytes of entries, keys and local answers: the largest value in the local cache, and room beside it.
 pub const MAX_BYTES: usize = 2 << 20;
@@ -47,7 +47,7 @@ pub enum Expected {
     /// No value. The command that follows writes a key, which is the next `len` bytes.
     Written {
         len: u16,
-        stores: bool,
+        kind: WriteKind,
         sent: Moment,
     },
     /// No value from the server. The client gets the next so many bytes.
@@ -71,20 +71,15 @@ pub enum Expected {
     Passthrough,
 }
 
-/// The bounds of a read group: one or more reads that could be sent again together.
+/// The bounds of a read group, which is one or more reads that could be sent again together.
 #[derive(Clone, Copy, Debug)]
 pub enum Marker {
-    /// The requests that follow are keepwarm's repeat of a group.
-    Repeat,
-    GroupStart {
-        sent: Moment,
-        is_alone: bool,
-        has_many_keys: bool,
-    },
+    /// The group's batch arrived then.
+    GroupStart { sent: Moment },
+    /// No read before this place may be sent again. It ends any group.
+    Barrier,
     /// The group's requests, as the client sent them, are the next `len` bytes.
-    GroupEnd {
-        len: u32,
-    },
+    GroupEnd { len: u32 },
 }
 
 impl Expected {
@@ -223,17 +218,6 @@ impl PendingReplies {
         }
     }
 
-    /// Takes back the end of the read group that was added last, so that it can be extended.
-    pub fn reopen_group(&mut self) {
-        let end = self.entries.pop_back().map_or(0, |end| end.len());
-        self.bytes.truncate(self.bytes.len() - end);
-        let start = self.entries.iter_mut().rev().find_map(|expected| match expected {
-            Expected::Marker(Marker::GroupStart { has_many_keys, .. }) => Some(has_many_keys),
-            _ => None,
-        });
-        start.into_iter().for_each(|has_many_keys| *has_many_keys = true);
-    }
-
     /// Queues the reply that `write` appends, unless it returns false. It is told the length to stay within.
     #[inline]
     pub fn push_local(&mut self, write: impl FnOnce(&mut Vec<u8>, usize) -> bool) -> bool {
@@ -330,8 +314,7 @@ impl PendingReplies {
 
     /// Whether the server's replies alone would not be what the client asked for.
     pub fn is_edited(&self) -> bool {
-        use Expected::{Injected, Local};
-        self.entries.iter().any(|entry| matches!(entry, Local(_) | Injected(_) | Expected::Marker(Marker::Repeat)))
+        self.entries.iter().any(|entry| matches!(entry, Expected::Local(_) | Expected::Injected(_)))
     }
 
     #[inline]

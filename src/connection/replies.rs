@@ -7,7 +7,7 @@ use super::{Connection, Effect, Expected, Marker, Mode, PendingReplies, Session}
 use crate::clock::Moment;
 use crate::cluster::rewrite::{Announcement, Form};
 use crate::context::ClientContext;
-use crate::resp::{Found, Frame, Head, Read, Splice, Stop, Value, head};
+use crate::resp::{Found, Frame, Head, Read, Splice, Stop, Value, WriteKind, head};
 
 /// CLUSTER SLOTS for 16,384 ranges with four replicas each is smaller.
 const MAX_ANNOUNCEMENT: usize = 16 << 20;
@@ -25,7 +25,7 @@ pub struct ReadReply<'a> {
     pub bytes: &'a [u8],
     /// Whether [`Connection::may_intervene`] held for the request.
     pub may_intervene: bool,
-    /// False under CLIENT NO-TOUCH.
+    /// False under CLIENT NO-TOUCH, and for a read that sets the TTL itself.
     pub touches: bool,
 }
 
@@ -42,6 +42,16 @@ impl<'a> ReadReply<'a> {
         let len = usize::try_from(self.len?).ok()?;
         Some("$\r\n\r\n".len() + len.checked_ilog10().unwrap_or(0) as usize + 1 + len)
     }
+}
+
+/// What the server said about one key that was written.
+pub struct WriteReply<'a> {
+    pub key: &'a [u8],
+    pub kind: WriteKind,
+    /// Whether the reply shows that it took effect.
+    pub is_applied: bool,
+    /// When its batch arrived.
+    pub sent: Moment,
 }
 
 /// What is to become of the reply to a read.
@@ -65,11 +75,13 @@ pub trait ReplyObserver {
     /// The next piece of a reply that is being inspected.
     fn value_bytes(&mut self, client: &ClientContext, bytes: &[u8]);
 
-    /// A write of `key`, which the client `sent` then, has been answered.
-    fn written(&mut self, client: &ClientContext, key: &[u8], stores: bool, sent: Moment);
+    fn written(&mut self, client: &ClientContext, reply: WriteReply);
 
     /// A command has been answered that may have changed keys which it does not name.
-    fn effect(&mut self, effect: Effect);
+    fn effect(&mut self, client: &ClientContext, effect: Effect);
+
+    /// A push is about to pass.
+    fn aside(&mut self, client: &ClientContext, splice: &mut Splice);
 
     /// The login, the database or the protocol may have changed.
     fn session_changed(&mut self, session: &Session);
@@ -79,11 +91,11 @@ pub trait ReplyObserver {
 
     fn injected(&mut self, tag: u8, reply: &Value);
 
-    /// The replies have come to a marker, whose bytes these are. `is_last` says that nothing is pending behind it.
-    fn marker(&mut self, client: &ClientContext, marker: Marker, bytes: &[u8], is_last: bool, splice: &mut Splice);
+    /// The replies have come to a marker, whose bytes these are.
+    fn marker(&mut self, client: &ClientContext, marker: Marker, bytes: &[u8], splice: &mut Splice);
 
-    /// A reply that names nodes is about to be taken out of the stream. Returns false to leave it in.
-    fn announcing(&mut self, client: &ClientContext, splice: &mut Splice) -> bool;
+    /// A reply that names nodes is about to be taken out of the stream.
+    fn announcing(&mut self, client: &ClientContext, splice: &mut Splice);
 }
 
 /// Where the scan of the server's bytes stands.
@@ -163,9 +175,9 @@ impl Replies {
                 pending.pop();
                 return Ok(());
             }
-            Some(&Expected::Marker(end @ Marker::GroupEnd { len })) => {
-                let is_last = pending.has_passed(pending.end() - 1);
-                to.marker(&session.client, end, pending.front_bytes(len as usize), is_last, splice);
+            Some(&Expected::Marker(marker @ (Marker::GroupEnd { .. } | Marker::Barrier))) => {
+                let len = if let Marker::GroupEnd { len } = marker { len as usize } else { 0 };
+                to.marker(&session.client, marker, pending.front_bytes(len), splice);
                 pending.pop();
                 return Ok(());
             }
@@ -175,7 +187,10 @@ impl Replies {
         let (first, size) = head(splice.rest())?;
         match session.subscriptions.hear((first, size), splice.rest(), session.protocol, pending)? {
             Heard::Reply => return self.reply(first, size, connection, splice, to),
-            Heard::Aside => self.begin_frame(first, size, ReadAction::Pass, splice),
+            Heard::Aside => {
+                to.aside(&session.client, splice);
+                self.begin_frame(first, size, ReadAction::Pass, splice);
+            }
             Heard::Confirmation(size) => splice.pass(size),
             Heard::Announcement(form, size) => self.announce(&session.client, form, size, splice, to),
         }
@@ -243,10 +258,11 @@ impl Replies {
                 self.begin_frame(first, size, action, splice);
                 return Ok(());
             }
-            Some(&Expected::Written { len, stores, sent }) => {
-                to.written(&session.client, pending.front_bytes(len.into()), stores, sent);
+            Some(&Expected::Written { len, kind, sent }) => {
+                let (key, is_applied) = (pending.front_bytes(len.into()), kind.is_applied(first, &bytes[..size]));
+                to.written(&session.client, WriteReply { key, kind, is_applied, sent });
             }
-            Some(&Expected::Marker(marker)) => to.marker(&session.client, marker, &[], false, splice),
+            Some(&Expected::Marker(marker)) => to.marker(&session.client, marker, &[], splice),
             Some(&Expected::Injected(tag)) => {
                 let size = Frame::measure(bytes)?;
                 to.injected(tag, &Value::parse(&Bytes::copy_from_slice(&bytes[..size])).ok_or(Stop::Malformed)?);
@@ -279,7 +295,9 @@ impl Replies {
             _ => None,
         };
         match (connection.pending.pop(), first) {
-            (Some(Expected::Plain { effect: effect @ (Effect::Writes | Effect::Swaps), .. }), _) => to.effect(effect),
+            (Some(Expected::Plain { effect: effect @ (Effect::Writes | Effect::Swaps), .. }), _) => {
+                to.effect(connection.client(), effect)
+            }
             (Some(Expected::Read { .. }), _) => to.read_failed(bytes),
             (Some(Expected::Array(expected)), Head::Aggregate { kind: b'*', len }) if len == u64::from(expected) => {
                 splice.pass(size);
@@ -325,7 +343,7 @@ impl Replies {
         to: &mut impl ReplyObserver,
     ) {
         let announcement = Announcement::new(form, Bytes::copy_from_slice(&splice.rest()[..size]));
-        self.announcement = announcement.filter(|_| to.announcing(client, splice)).map(Box::new);
+        self.announcement = announcement.inspect(|_| to.announcing(client, splice)).map(Box::new);
         if self.announcement.is_some() { splice.cut(size) } else { splice.pass(size) }
     }
 
@@ -351,7 +369,8 @@ fn report(
     let Connection { pending, session, is_in_doubt, .. } = connection;
     let action = match pending.front() {
         Some(&Expected::Read { len: key_len, kind, may_intervene }) if !*is_in_doubt => {
-            let (key, touches) = (pending.front_bytes(key_len.into()), !session.is_no_touch);
+            let (key, touches) =
+                (pending.front_bytes(key_len.into()), !session.is_no_touch && kind != Read::GetAndExpire);
             to.read(session, ReadReply { key, kind, found, len, bytes, may_intervene, touches })
         }
         _ => ReadAction::Pass,

@@ -1,10 +1,10 @@
 //! The client's side: notes which replies each request will bring.
 
 use super::session::Change;
-use super::{Connection, Effect, Expected, Mode, PendingReplies, Transaction};
+use super::{Connection, Effect, Expected, Mode, PendingReplies, Prefix, ReadMode, Transaction};
 use crate::clock::Moment;
 use crate::cluster::rewrite::Form;
-use crate::resp::{Channels, Command, Keys, Read, Request};
+use crate::resp::{Channels, Command, Keys, Read, Request, WriteKind};
 
 const OVERFLOW: &str = "too many requests such as SELECT, AUTH, SUBSCRIBE or INFO are waiting for their replies";
 
@@ -22,7 +22,16 @@ impl Connection {
             }
             _ => self.expect_other(command, request, writes),
         }
-        (self.is_asking, self.has_spoken) = (command == Command::Asking, true);
+        self.has_spoken = true;
+        self.prefix = match command {
+            Command::Asking => Prefix::Asking,
+            Command::Client if request.arg_is(1, "caching") => Prefix::Caching,
+            // The server keeps CLIENT CACHING in force across any other CLIENT command.
+            Command::Client | Command::ClientSetting | Command::ReadMode if self.prefix == Prefix::Caching => {
+                self.prefix
+            }
+            _ => Prefix::None,
+        };
     }
 
     /// Notes that the command just expected may have had a wider effect than its name says.
@@ -63,7 +72,7 @@ impl Connection {
                 self.end_transaction();
             }
             (Command::Reset, _) => {
-                self.has_read_mode = false;
+                self.read_mode = ReadMode::Plain;
                 self.pending.push(Expected::Change(Box::new(Change::Reset)));
                 self.end_transaction();
             }
@@ -75,6 +84,8 @@ impl Connection {
     }
 
     fn expect_queueable(&mut self, command: Command, request: &Request, writes: NoteWrites) {
+        // A transaction is atomic, so no reader can see it between two elements.
+        let element = if self.is_in_transaction() { WriteKind::Value } else { WriteKind::Element };
         let pending = match &mut self.mode {
             Mode::Transaction(open) => {
                 self.pending.push(Expected::ONE);
@@ -83,16 +94,26 @@ impl Connection {
             }
             _ => &mut self.pending,
         };
-        let mut write = |keys, stores, reply| {
-            let is_noted = writes.is_some_and(|now| note_written(pending, keys, stores, request, now));
+        let write = |pending: &mut PendingReplies, keys, kind, reply| {
+            let is_noted = writes.is_some_and(|sent| note_written(pending, keys, kind, request, sent));
             pending.push(if is_noted { reply } else { Expected::UNKNOWN_WRITE });
         };
         match command {
-            Command::TtlWrite(kind) => write(kind.keys(), kind.stores(), Expected::ONE),
-            Command::Write(keys) => write(keys, true, Expected::ONE),
-            Command::Counter => write(Keys::First, true, Expected::ONE),
-            Command::Remove(keys) => write(keys, false, Expected::ONE),
-            Command::Script => write(Keys::Declared, true, Expected::UNKNOWN_WRITE),
+            Command::TtlWrite(kind) => match (command.as_read(request), writes) {
+                (Some(read), Some(sent)) if note_written(pending, Keys::First, WriteKind::Slide, request, sent) => {
+                    expect_read(pending, read, request, false);
+                }
+                _ => write(pending, kind.keys(), kind.kind(), Expected::ONE),
+            },
+            Command::Write(Keys::First) | Command::Counter => write(pending, Keys::First, element, Expected::ONE),
+            Command::Write(Keys::All) => write(pending, Keys::All, WriteKind::Possible, Expected::ONE),
+            Command::Write(keys) => write(pending, keys, WriteKind::Value, Expected::ONE),
+            Command::Remove(Keys::All) => {
+                let keys = u16::try_from(request.argc - 1).unwrap_or(u16::MAX);
+                write(pending, Keys::All, WriteKind::Deletion { keys }, Expected::ONE);
+            }
+            Command::Remove(keys) => write(pending, keys, WriteKind::Other, Expected::ONE),
+            Command::Script => write(pending, Keys::Declared, WriteKind::Possible, Expected::UNKNOWN_WRITE),
             Command::Read(kind) => expect_read(pending, kind, request, false),
             Command::Select | Command::Auth | Command::Hello => {
                 let Some(change) = Change::of(command, request) else {
@@ -103,13 +124,18 @@ impl Connection {
             }
             Command::Subscribe(channels) | Command::Unsubscribe(channels) => {
                 // A confirmation that the server sends unasked can be taken for one that was asked for.
-                self.has_read_mode |= channels == Channels::Sharded;
+                if channels == Channels::Sharded {
+                    self.read_mode = ReadMode::Special;
+                }
                 let (subscribes, left) = (matches!(command, Command::Subscribe(_)), request.argc as u32 - 1);
                 pending.push(Expected::Confirmations { channels, subscribes, left });
             }
             Command::ReadMode => {
                 let is_on = !request.arg_is(2, "off");
-                self.has_read_mode |= is_on;
+                let is_opt_in = request.arg_is(1, "tracking") && request.arg_is(request.argc - 1, "optin");
+                if is_on {
+                    self.read_mode = self.read_mode.max(if is_opt_in { ReadMode::OptIn } else { ReadMode::Special });
+                }
                 pending.push(match request.arg_is(1, "no-touch") {
                     true => Expected::Change(Box::new(Change::NoTouch(is_on))),
                     false => Expected::ONE,
@@ -157,9 +183,9 @@ fn expect_read(pending: &mut PendingReplies, kind: Read, request: &Request, may_
 }
 
 /// Returns whether all the keys could be noted.
-fn note_written(pending: &mut PendingReplies, keys: Keys, stores: bool, request: &Request, sent: Moment) -> bool {
+fn note_written(pending: &mut PendingReplies, keys: Keys, kind: WriteKind, request: &Request, sent: Moment) -> bool {
     keys.positions(request).all(|at| {
         let key = request.arg(at).filter(|_| pending.room() > 0);
-        key.inspect(|key| pending.push_with(Expected::Written { len: key.len() as u16, stores, sent }, key)).is_some()
+        key.inspect(|key| pending.push_with(Expected::Written { len: key.len() as u16, kind, sent }, key)).is_some()
     })
 }

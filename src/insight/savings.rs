@@ -253,7 +253,7 @@ impl Savings {
     pub fn settle(&mut self, rules: &RuleSet, has_reloaded: bool) {
         for rule in rules.rules.iter().filter(|rule| rule.config.holds_misses()) {
             if let loads @ 1.. = rule.counters.get(Event::Filled) - rule.counters.get(Event::SavedByHold) {
-                let time = self.account(rule).load_time.or(rule.load_time.measured()).unwrap_or_default();
+                let time = self.account(rule).load_time.or(rule.loads.measured()).unwrap_or_default();
                 rule.counters.add(Event::SavedByHold, loads);
                 rule.counters.add(Event::SavedMillis, (time.as_secs_f64() * 1000.0 * loads as f64).round() as u64);
             }

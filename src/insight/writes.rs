@@ -92,7 +92,7 @@ fn action(command: Command, request: &Request, is_indexed: bool) -> Action {
             let ttl = write.relative_ttl(request).and_then(|ttl| ttl.span(request));
             // A TTL of centuries says no more than one of a year, and would overflow a moment.
             let ttl = ttl.map(|ttl| ttl.min(Duration::from_hours(365 * 24)));
-            if !write.stores() {
+            if !write.kind().stores() {
                 return Action::Expire(ttl);
             }
             let value = if matches!(write, TtlWrite::Set | TtlWrite::SetNx) { 2 } else { 3 };

@@ -90,7 +90,7 @@ impl Features {
             let (now, counters) = (self.clock.now(), &self.traffic.counters);
             self.guards.sweep(now);
             self.renewal.sweep(turn, now);
-            self.stampede.sweep(turn, now);
+            self.stampede.sweep(now);
             self.local_cache.store.sweep(turn, now);
             self.pool.iter().for_each(|pool| pool.sweep(now));
             self.insight.sweep(turn, &self.rules.load_full(), counters.get(Stat::Hit) + counters.get(Stat::Miss), now);

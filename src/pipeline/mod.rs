@@ -18,14 +18,14 @@ pub use features::Features;
 
 use crate::clock::Moment;
 use crate::cluster::rewrite::Announcement;
-use crate::connection::{Connection, Expected, Replies};
+use crate::connection::{Connection, Expected, Marker, Replies};
 use crate::context::{ClientContext, UpstreamKey};
 use crate::insight::WriteObserver;
 use crate::local_cache::CacheReader;
 use crate::pool::{Cleanup, Sharing};
 use crate::resp::RequestScanner;
 use crate::rules::{Event, RuleSet, Watches};
-use crate::stampede::{HeldReplies, HoldContext, ReadGroups, Refill};
+use crate::stampede::{Groups, HeldReplies, HoldContext, Library, Refill};
 
 /// How often a connection gives back memory that a burst took.
 const TRIM_EVERY: Duration = Duration::from_secs(1);
@@ -42,19 +42,20 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     #[inline]
-    fn holding<'b>(&self, client: &'b ClientContext) -> HoldContext<'b>
+    fn holding<'b>(&self, client: &'b ClientContext, library: Library) -> HoldContext<'b>
     where
         'a: 'b,
     {
-        HoldContext { stampede: &self.features.stampede, client, waker: self.waker, now: self.now }
+        HoldContext { stampede: &self.features.stampede, client, library, waker: self.waker, now: self.now }
     }
 }
 
 /// Each feature's part of a connection's state. The larger ones exist only once they are needed.
 struct FeatureState {
     watches: Watches,
-    groups: ReadGroups,
-    holds: Option<Box<HeldReplies>>,
+    library: Library,
+    groups: Groups,
+    holds: HeldReplies,
     refill: Refill,
     cache: Option<Box<CacheReader>>,
     sharing: Sharing,
@@ -81,7 +82,7 @@ pub struct Pipeline {
 impl Pipeline {
     /// `id` tells this connection from all others. The pipeline must end in [`Self::close`].
     pub fn new(features: &Features, id: u64, upstream: UpstreamKey) -> Self {
-        let (watches, groups, holds, refill, cache, sharing, cleanup) = Default::default();
+        let (watches, library, groups, holds, refill, cache, sharing, cleanup) = Default::default();
         let rng = SmallRng::seed_from_u64(features.hasher.0 ^ id);
         Self {
             connection: Connection::new(ClientContext::new(id, upstream, features.hasher)),
@@ -89,6 +90,7 @@ impl Pipeline {
             replies: Replies::default(),
             state: FeatureState {
                 watches,
+                library,
                 groups,
                 holds,
                 refill,
@@ -147,36 +149,43 @@ impl Pipeline {
     /// Whether [`Self::requests`] may have something to send without new input.
     #[inline]
     pub fn has_requests(&self) -> bool {
-        let FeatureState { refill, sharing, holds, .. } = &self.state;
-        self.withheld.is_some()
-            || refill.is_parked()
-            || sharing.is_returned()
-            || holds.as_ref().is_some_and(|holds| holds.wants_repeat())
+        let FeatureState { refill, sharing, .. } = &self.state;
+        self.withheld.is_some() || refill.is_parked() || sharing.is_returned() || self.is_repeat_due()
     }
 
-    /// Whether no more input from the client is wanted for now.
+    /// Whether more input from the client is wanted now. Before a repeat, the server is left to answer what it has.
     #[inline]
-    pub fn is_parked(&self) -> bool {
-        self.state.refill.is_parked()
+    pub fn wants_input(&self) -> bool {
+        !self.state.refill.is_parked() && (!self.state.holds.wants_repeat() || self.scanner.is_streaming())
     }
 
-    /// Whether [`Self::replies`] has something to send without new input.
+    #[inline]
+    fn is_repeat_due(&self) -> bool {
+        let is_between = self.replies.is_between() && !self.scanner.is_streaming();
+        self.state.holds.wants_repeat() && self.connection.pending.is_empty() && is_between
+    }
+
+    /// Whether [`Self::replies`] has something to do without new input.
     #[inline]
     pub fn has_replies(&self) -> bool {
-        (matches!(self.connection.pending.front(), Some(Expected::Local(_))) && self.replies.is_between())
-            || self.state.holds.as_ref().is_some_and(|holds| holds.has_output())
+        let needs_no_input =
+            matches!(self.connection.pending.front(), Some(Expected::Local(_) | Expected::Marker(Marker::Barrier)));
+        (needs_no_input && self.replies.is_between()) || self.state.holds.has_output()
     }
 
     /// Whether replies are held, so that [`Self::advance_holds`] has to be called at every wake-up.
     #[inline]
     pub fn is_stalled(&self) -> bool {
-        self.state.holds.as_ref().is_some_and(|holds| holds.is_stalled())
+        self.state.holds.is_stalled()
     }
 
     pub fn advance_holds(&mut self, cx: &Context) {
-        if let Some(holds) = &mut self.state.holds {
-            holds.advance(&cx.holding(self.connection.client()));
-        }
+        self.state.holds.advance(&cx.holding(self.connection.client(), self.state.library));
+    }
+
+    /// Gives every held read its miss, and holds no more, because the sidecar is stopping.
+    pub fn stop_holding(&mut self, cx: &Context) {
+        self.stop_holds(Event::Interrupted, cx);
     }
 
     /// A reply that names nodes. No later one passes until it is taken, and it must be sent before them.
@@ -195,13 +204,12 @@ impl Pipeline {
     pub fn tick(&mut self, now: Moment) -> Option<Moment> {
         if self.trim_at.take_if(|at| now >= *at).is_some() {
             self.connection.pending.trim();
-            self.state.holds.iter_mut().for_each(|holds| holds.trim());
+            self.state.holds.trim();
         }
         if self.trim_at.is_none() && self.connection.pending.is_bloated() {
             self.trim_at = Some(now + TRIM_EVERY);
         }
-        let held = self.state.holds.as_ref().and_then(|holds| holds.alarm());
-        [held, self.state.refill.alarm(), self.withheld.map(|(_, until)| until), self.trim_at]
+        [self.state.holds.alarm(), self.state.refill.alarm(), self.withheld.map(|(_, until)| until), self.trim_at]
             .into_iter()
             .flatten()
             .min()
@@ -210,19 +218,16 @@ impl Pipeline {
     /// The bytes that it has buffered.
     #[inline]
     pub fn memory(&self) -> usize {
-        let FeatureState { watches, groups, holds, sharing, .. } = &self.state;
-        let held = holds.as_ref().map_or(0, |holds| holds.memory());
-        self.connection.memory() + self.scanner.memory() + watches.memory() + groups.memory() + sharing.memory() + held
+        let FeatureState { watches, holds, sharing, .. } = &self.state;
+        self.connection.memory() + self.scanner.memory() + watches.memory() + sharing.memory() + holds.memory()
     }
 
     pub fn close(&mut self, cx: &Context) {
-        self.interrupt_holds(Event::Disconnected, cx);
+        self.stop_holds(Event::Interrupted, cx);
         cx.features.guards.unwatch(&mut self.state.watches);
     }
 
-    fn interrupt_holds(&mut self, how: Event, cx: &Context) {
-        if let Some(holds) = &mut self.state.holds {
-            holds.interrupt(&cx.holding(self.connection.client()), how);
-        }
+    fn stop_holds(&mut self, why: Event, cx: &Context) {
+        self.state.holds.stop(&cx.holding(self.connection.client(), self.state.library), why);
     }
 }

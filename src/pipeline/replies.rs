@@ -3,14 +3,13 @@
 use rand::rngs::SmallRng;
 
 use super::{Context, FeatureState, Pipeline};
-use crate::clock::Moment;
-use crate::connection::{Effect, Marker, ReadAction, ReadReply, ReplyObserver, Session};
+use crate::connection::{Effect, Expected, Marker, ReadAction, ReadReply, ReplyObserver, Session, WriteReply};
 use crate::context::{ClientContext, Key};
 use crate::insight::Subject;
 use crate::renewal::Heat;
-use crate::resp::{Found, Read, Splice, Value};
+use crate::resp::{Found, Read, Splice, Value, WriteKind};
 use crate::rules::Event;
-use crate::stampede::{MAX_HELD_BYTES, Miss};
+use crate::stampede::{Familiarity, HoldContext, MAX_HELD_BYTES, Miss};
 use crate::traffic::Stat;
 
 impl Pipeline {
@@ -20,16 +19,17 @@ impl Pipeline {
         let has_input = !splice.rest().is_empty();
         replies.follow(connection, splice, ended, &mut Observer { state, cx });
         state.sharing.answered();
-        if let Some(holds) = &mut state.holds {
-            let client = connection.client();
-            if ended || replies.is_unpaired() {
-                self.is_broken |= holds.is_in_repeat();
-                holds.give_up(&cx.holding(client), Event::Disconnected, splice);
-            }
-            holds.end_step(&cx.holding(client), splice, cx.features.budget.allows(MAX_HELD_BYTES));
-            for miss in holds.settled.drain(..) {
-                observe_read(client, &miss.key(), (miss.kind, miss.found), true, &mut state.rng, cx);
-            }
+        let (client, holds) = (connection.client(), &mut state.holds);
+        let holding = cx.holding(client, state.library);
+        if ended || replies.is_unpaired() {
+            self.is_broken |= holds.is_repeating() && !ended;
+            holds.let_go(&holding, Event::Interrupted, splice);
+        }
+        let has_more_keys = !matches!(connection.pending.front(), Some(Expected::Marker(Marker::GroupEnd { .. })));
+        holds.end_step(&holding, splice, cx.features.budget.allows(MAX_HELD_BYTES), has_more_keys);
+        for miss in holds.settled.drain(..) {
+            let touches = miss.kind != Read::GetAndExpire;
+            observe_read(client, &miss.key(), (miss.kind, miss.found), touches, &mut state.rng, cx);
         }
         if !state.watches.is_empty() && !connection.is_watching() {
             cx.features.guards.unwatch(&mut state.watches);
@@ -77,7 +77,17 @@ pub(super) fn observe_read(
         }
         return Some(heat);
     }
-    rules.rules[rules.position_for_read(db, key.bytes)?].count(if is_hit { Event::Hit } else { Event::Miss });
+    let position = rules.position_for_read(db, key.bytes)?;
+    let rule = &rules.rules[position];
+    rule.count(if is_hit { Event::Hit } else { Event::Miss });
+    if rule.config.holds_misses() && kind.may_wait() {
+        if is_hit {
+            features.renewal.table.remember(client.on_node(*key), position, rules, now);
+            features.stampede.first_hit(client, *key, now);
+        } else {
+            features.stampede.miss_given(client, *key, now);
+        }
+    }
     if found == Found::Miss {
         features.renewal.missed(client, *key, now);
         features.guards.missed(*key, now);
@@ -90,18 +100,31 @@ struct Observer<'a> {
     cx: &'a Context<'a>,
 }
 
-impl Observer<'_> {
+impl<'a> Observer<'a> {
+    #[inline]
+    fn holding<'b>(&self, client: &'b ClientContext) -> HoldContext<'b>
+    where
+        'a: 'b,
+    {
+        self.cx.holding(client, self.state.library)
+    }
+
     /// Hands a miss to the connection's held replies if its rule may make it wait. Returns whether it did.
     fn hold(&mut self, client: &ClientContext, key: Key, reply: &ReadReply) -> bool {
-        let Some(holds) = self.state.holds.as_mut().filter(|holds| holds.is_capturing()) else { return false };
-        let rule = self.cx.rules.find(Some(client.upstream().db), key.bytes).filter(|rule| match reply.kind {
-            Read::Ttl => false,
-            Read::Exists => rule.config.stampede_protection,
-            _ => rule.config.holds_misses(),
-        });
-        let Some(rule) = rule else { return false };
-        let was_hot = self.cx.features.renewal.table.contains(client.on_node(key));
-        holds.miss(Miss::new(key, rule.clone(), (reply.kind, reply.found), was_hot));
+        let (Context { features, rules, .. }, holds) = (*self.cx, &mut self.state.holds);
+        if !holds.is_in_group() {
+            return false;
+        }
+        let rule = reply.kind.may_wait().then(|| rules.find(Some(client.upstream().db), key.bytes)).flatten();
+        let Some(rule) = rule.filter(|rule| rule.config.holds_misses()) else {
+            holds.other_absence();
+            return false;
+        };
+        let familiarity = match features.renewal.table.contains(client.on_node(key)) {
+            true => Familiarity::Known,
+            false => Familiarity::Unknown,
+        };
+        holds.miss(Miss::new(key, rule.clone(), familiarity, reply.kind, reply.found));
         true
     }
 
@@ -127,20 +150,21 @@ impl ReplyObserver for Observer<'_> {
         self.state.sharing.saw_value(reply.len.unwrap_or(0), now);
         let (client, is_hit) = (&session.client, reply.found == Found::Hit);
         let key = client.key(reply.key);
-        let is_repeat = self.state.holds.as_ref().is_some_and(|holds| holds.is_in_repeat());
-        let is_held = !is_hit && self.hold(client, key, &reply);
-        let heat = match is_held || is_repeat {
+        let is_repeat = self.state.holds.is_repeating();
+        if is_repeat {
+            self.state.holds.read_again(key, reply.found);
+        }
+        let heat = match is_repeat || (!is_hit && self.hold(client, key, &reply)) {
             true => None,
             false => observe_read(client, &key, (reply.kind, reply.found), reply.touches, &mut self.state.rng, self.cx),
         };
         let heat = heat.map(|heat| (&*rules.rules[heat.rule], heat.hits));
         if let Some((rule, _)) = heat.filter(|_| rules.enabled.early_refresh && self.is_elected(client, key, &reply)) {
             rule.count(Event::MissGiven);
+            self.state.holds.made_up_miss();
+            features.stampede.miss_given(client, key, now);
             features.insight.early_miss(Subject::new(client.upstream().db, key), rule, now);
             return ReadAction::ReplaceWithNull;
-        }
-        if let Some(holds) = self.state.holds.as_mut().filter(|_| is_hit) {
-            holds.hit(&self.cx.holding(client), key, reply.kind, reply.string());
         }
         match rules.enabled.local_cache {
             true => self.state.cache.get_or_insert_default().server_read(
@@ -165,27 +189,40 @@ impl ReplyObserver for Observer<'_> {
     }
 
     #[inline]
-    fn written(&mut self, client: &ClientContext, key: &[u8], stores: bool, sent: Moment) {
-        let (Context { features, rules, now, .. }, key) = (*self.cx, client.key(key));
+    fn written(&mut self, client: &ClientContext, reply: WriteReply) {
+        let (Context { features, rules, now, .. }, key) = (*self.cx, client.key(reply.key));
         features.renewal.written(client, key, now);
-        match stores {
-            true => features.stampede.elections.written(client, key, now),
+        match reply.kind.stores() {
+            true => features.stampede.elections.written(client, key),
             false => features.renewal.removed(client, key),
         }
         if rules.enabled.local_cache {
             features.local_cache.store.forget(key.hash);
         }
-        if let Some(holds) = &mut self.state.holds {
-            let is_loader = features.stampede.written(client, key, stores, sent, now);
-            holds.written(&self.cx.holding(client), key, sent, is_loader);
+        if reply.kind == WriteKind::Slide {
+            return;
+        }
+        self.state.holds.written(&self.holding(client), key, reply.sent);
+        if rules.enabled.groups {
+            let had_hits = || features.renewal.table.contains(client.on_node(key));
+            let has_flight = features.stampede.written(client, key, &reply, rules, had_hits, now);
+            if has_flight && matches!(reply.kind, WriteKind::Element | WriteKind::Expiry) {
+                self.state.holds.collection_written(reply.kind == WriteKind::Expiry);
+            }
         }
     }
 
     #[inline]
-    fn effect(&mut self, effect: Effect) {
+    fn effect(&mut self, client: &ClientContext, effect: Effect) {
+        self.state.holds.interrupt(&self.holding(client));
         if self.cx.rules.enabled.local_cache {
             self.cx.features.local_cache.effect(effect);
         }
+    }
+
+    /// An invalidation must be neither delayed nor dropped with a reply that is replaced.
+    fn aside(&mut self, client: &ClientContext, splice: &mut Splice) {
+        self.state.holds.let_go(&self.holding(client), Event::Interrupted, splice);
     }
 
     fn session_changed(&mut self, session: &Session) {
@@ -193,9 +230,6 @@ impl ReplyObserver for Observer<'_> {
             self.cx.features.supervisor.login_accepted(session.client.upstream());
         }
         self.state.cache.iter_mut().for_each(|cache| cache.forget_login());
-        if let Some(holds) = &mut self.state.holds {
-            holds.interrupt(&self.cx.holding(&session.client), Event::Interrupted);
-        }
     }
 
     fn server_full(&mut self, client: &ClientContext) {
@@ -207,17 +241,11 @@ impl ReplyObserver for Observer<'_> {
     }
 
     #[inline]
-    fn marker(&mut self, client: &ClientContext, marker: Marker, bytes: &[u8], is_last: bool, splice: &mut Splice) {
-        if let Some(holds) = &mut self.state.holds {
-            holds.marker(&self.cx.holding(client), marker, (bytes, is_last), splice);
-        }
+    fn marker(&mut self, client: &ClientContext, marker: Marker, bytes: &[u8], splice: &mut Splice) {
+        self.state.holds.marker(&self.holding(client), marker, bytes, splice);
     }
 
-    fn announcing(&mut self, client: &ClientContext, splice: &mut Splice) -> bool {
-        let Some(holds) = &mut self.state.holds else { return true };
-        let is_in_repeat = holds.is_in_repeat();
-        holds.give_up(&self.cx.holding(client), Event::Interrupted, splice);
-        // A redirect that answers a repeat is not the client's to see.
-        !is_in_repeat
+    fn announcing(&mut self, client: &ClientContext, splice: &mut Splice) {
+        self.state.holds.let_go(&self.holding(client), Event::Interrupted, splice);
     }
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::replies::observe_read;
 use super::{Context, Pipeline};
-use crate::connection::{Effect, MAX_BYTES};
+use crate::connection::{Effect, MAX_BYTES, Prefix};
+use crate::jitter;
 use crate::resp::{Command, Found, Read, Request, Scanned, Splice, TtlWrite};
 use crate::rules::Event;
-use crate::stampede::{ReadGroups, jitter};
-use crate::traffic::Stat;
+use crate::stampede::Library;
 
 /// The most of a write that is kept back to see the options behind its value. A larger one streams unchanged.
 const MAX_WITHHELD: usize = 4 << 20;
@@ -32,14 +32,19 @@ impl Pipeline {
         if !self.state.refill.poll(&cx.features.stampede, &mut self.connection, splice, cx.now) {
             return;
         }
-        self.repeat_held_reads(splice, has_input, cx);
-        self.state.groups.separate();
+        self.repeat_held_reads(splice, cx);
+        if !self.scanner.is_streaming() {
+            self.state.groups.begin_batch(cx.now);
+        }
+        if has_input {
+            self.state.holds.request_arrived(cx.now);
+        }
         self.state.cache.iter_mut().for_each(|cache| cache.begin_batch());
         // How many of the requests could go over a shared connection, as long as all of them could.
         let may_share = may_share && !self.connection.session.has_unknown_setting;
         let mut shareable = (may_share && self.is_answered() && splice.position() == 0).then_some(0);
         let mut scanner = std::mem::take(&mut self.scanner);
-        while !splice.rest().is_empty() && self.connection.passthrough().is_none() && !self.is_parked() {
+        while !splice.rest().is_empty() && self.connection.passthrough().is_none() && !self.state.refill.is_parked() {
             let input = splice.rest();
             match scanner.scan(input) {
                 Scanned::Request { ref request, size, whole } => {
@@ -63,12 +68,13 @@ impl Pipeline {
                 Scanned::Malformed => self.connection.enter_passthrough("it sent something that is not RESP"),
             }
         }
+        self.state.groups.close(&mut self.connection);
         if let Some(count @ 1..) = shareable.filter(|_| splice.rest().is_empty() && !scanner.is_streaming()) {
             self.state.sharing.take(splice, count, cx.now);
         }
         scanner.trim();
         self.scanner = scanner;
-        if self.connection.passthrough().is_some() || (ended && !self.is_parked()) {
+        if self.connection.passthrough().is_some() || (ended && !self.state.refill.is_parked()) {
             self.stop_intervening(splice, ended, cx);
         }
     }
@@ -78,28 +84,41 @@ impl Pipeline {
     #[inline(always)]
     fn request(&mut self, request: &Request, size: usize, whole: bool, splice: &mut Splice, cx: &Context) -> bool {
         if request.argc == 0 {
-            self.state.groups.separate();
             splice.pass(size);
             return false;
         }
-        let (command, enabled, mut was_allowed) = (Command::of(request), cx.rules.enabled, false);
+        let (command, enabled) = (Command::of(request), cx.rules.enabled);
+        // Only a read that the server has lately allowed this client may be answered locally or shared.
+        let plain_read = match command {
+            Command::Read(kind) if whole && self.connection.may_intervene() => Some(kind),
+            _ => None,
+        };
+        let allowed_read = plain_read.filter(|&kind| self.connection.session.is_allowed(kind, cx.now));
+        if allowed_read.is_some_and(|kind| enabled.local_cache && self.answer_locally(kind, request, cx)) {
+            splice.cut(size);
+            return false;
+        }
+        if plain_read.is_some() && self.connection.pending.is_empty() {
+            self.lone_read_at = Some(cx.now);
+        }
+        match enabled.groups {
+            true => {
+                self.state.groups.note(&mut self.connection, command, request, whole.then(|| &splice.rest()[..size]))
+            }
+            false => self.state.groups.barrier(&mut self.connection),
+        }
         match command {
-            Command::Read(kind) if whole && self.connection.may_intervene() => {
+            Command::Read(kind) if plain_read.is_some() => {
                 if kind == Read::Exists {
                     self.note_guarded_use(command, request, cx);
-                }
-                // Only a read that the server has lately allowed this client may be answered locally or shared.
-                was_allowed = self.connection.session.is_allowed(kind, cx.now);
-                if was_allowed && enabled.local_cache && self.answer_locally(kind, request, cx) {
-                    splice.cut(size);
-                    return false;
                 }
                 if cx.features.renewal.table.is_large() {
                     cx.features.renewal.expect_hits(self.connection.client(), kind, request);
                 }
-                if self.connection.pending.is_empty() {
-                    self.lone_read_at = Some(cx.now);
-                }
+                splice.pass(size);
+            }
+            Command::Client if request.arg_is(1, "setinfo") && request.arg_is(2, "lib-name") => {
+                self.state.library = Library::named(request.arg(3).unwrap_or_default());
                 splice.pass(size);
             }
             Command::TtlWrite(write) if whole && enabled.rules => {
@@ -118,32 +137,21 @@ impl Pipeline {
             }
         }
         self.state.cleanup.note(command, request);
-        self.expect(command, request, whole.then_some(size), splice, cx);
-        was_allowed
+        self.expect(command, request, cx);
+        allowed_read.is_some()
     }
 
     /// Notes which replies a request that has passed will bring.
     #[inline(always)]
-    fn expect(&mut self, command: Command, request: &Request, size: Option<usize>, splice: &Splice, cx: &Context) {
+    fn expect(&mut self, command: Command, request: &Request, cx: &Context) {
         let (Self { connection, state, .. }, enabled) = (self, cx.rules.enabled);
-        let writes = enabled.rules.then_some(cx.now);
+        let writes = enabled.rules.then_some(state.groups.batch_sent());
         if !matches!(command, Command::Read(_))
             && let Some(db) = connection.known_db()
         {
             state.writes.request(&cx.features.insight, (connection.client(), db), (command, request), cx.now);
         }
-        if enabled.holds {
-            let holds = state.holds.get_or_insert_default();
-            if matches!(command, Command::Script | Command::Unknown | Command::SwapDb) {
-                holds.unknown_write_sent = Some(cx.now);
-            }
-            state.groups.surround(connection, (command, request), (splice, size), cx.now, |connection| {
-                connection.expect(command, request, writes);
-            });
-        } else {
-            state.groups = ReadGroups::default();
-            connection.expect(command, request, writes);
-        }
+        connection.expect(command, request, writes);
         match command {
             _ if !enabled.local_cache => {}
             Command::Read(kind) => state.cache.get_or_insert_default().forwarded(connection, kind, request),
@@ -159,13 +167,15 @@ impl Pipeline {
         let (is_stalled, elections) = (self.is_stalled(), &cx.features.stampede.elections);
         let (Self { connection, state, .. }, now) = (self, cx.now);
         let Some(cache) = state.cache.as_mut().filter(|_| !is_stalled) else { return false };
+        state.groups.close(connection);
         // A reader that is owed an early miss gets it with the server's reply.
         if !cache.answer(&cx.features.local_cache, connection, (kind, request), now, |client, key| {
             !elections.owes_miss(client, key, now)
         }) {
             return false;
         }
-        state.groups.separate();
+        // A local answer cannot be repeated, so neither can a read before it.
+        state.groups.barrier(connection);
         let client = connection.client();
         for key in kind.keys(request) {
             let heat = observe_read(client, &client.key(key), (kind, Found::Hit), true, &mut state.rng, cx);
@@ -227,24 +237,22 @@ impl Pipeline {
 
     /// Sends again the held reads whose time has come.
     #[inline]
-    fn repeat_held_reads(&mut self, splice: &mut Splice, has_input: bool, cx: &Context) {
-        let Some(holds) = self.state.holds.as_mut().filter(|holds| holds.is_stalled()) else { return };
-        if has_input {
-            holds.client_spoke();
+    fn repeat_held_reads(&mut self, splice: &mut Splice, cx: &Context) {
+        if !self.is_repeat_due() {
+            return;
         }
-        while self.connection.may_intervene()
-            && !self.scanner.is_streaming()
-            && let Some(requests) = holds.take_repeat()
-        {
-            let commands = ReadGroups::repeat(&mut self.connection, requests, splice, cx.now);
-            cx.features.traffic.counters.add(Stat::StampedeCommand, commands);
+        let Self { connection, state, .. } = self;
+        let client = connection.client().clone();
+        match connection.may_repeat() && connection.prefix() == Prefix::None {
+            true => state.holds.repeat(&cx.holding(&client, state.library), splice, connection),
+            false => state.holds.interrupt(&cx.holding(&client, state.library)),
         }
     }
 
     /// Lets all the rest pass, because the client has `ended` or its requests can no longer be followed.
     #[cold]
     fn stop_intervening(&mut self, splice: &mut Splice, ended: bool, cx: &Context) {
-        self.interrupt_holds(if ended { Event::Disconnected } else { Event::Interrupted }, cx);
+        self.stop_holds(if ended { Event::Disconnected } else { Event::Interrupted }, cx);
         if !splice.rest().is_empty() {
             self.has_unread_requests = true;
             cx.features.local_cache.effect(Effect::Swaps);

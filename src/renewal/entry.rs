@@ -23,6 +23,9 @@ const BUSY_KEY_PAUSE: Duration = Duration::from_millis(200);
 /// How long a queued key is not queued again. Every check ends sooner.
 const QUEUED: Duration = Duration::from_secs(10);
 
+/// A key stays in the table for at least this long after its last hit, which tells that its row exists.
+const REMEMBERED: Duration = Duration::from_secs(10);
+
 /// Milliseconds on a clock that wraps around. Sweeps remove an entry long before that matters.
 #[derive(Clone, Copy, Default)]
 pub struct Millis(pub u32);
@@ -181,7 +184,7 @@ impl Entry {
     }
 
     pub fn is_useful(&self, now: Millis) -> bool {
-        !now.has_reached(self.due) || !now.has_reached(self.window_end)
+        !now.has_reached(self.due) || !now.has_reached(self.window_end.plus(REMEMBERED))
     }
 
     /// An entry that saves a command at its next hit is worth more than one that does not, and then one with more hits.

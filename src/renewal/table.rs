@@ -97,6 +97,18 @@ impl KeyTable {
         Heat { check: heat.check.map(|_| Urgency::unhurried(Priority::Low)), ..heat }
     }
 
+    /// Notes that a key of the rule at this position has been found, by a read that renews nothing.
+    pub fn remember(&self, id: KeyId, rule: usize, rules: &RuleSet, now: Moment) {
+        let (mut shard, now) = (self.shards.lock(id.0), Millis::of(now));
+        let Some(shard) = shard.follow(rules) else { return };
+        let window_end = now.plus(rules.rules[rule].config.window);
+        match shard.find(id) {
+            Some(entry) if now.has_reached(entry.window_end) => *entry = Entry { window_end, hits: 0, ..*entry },
+            Some(_) => {}
+            None => shard.insert(id, Entry { due: now, window_end, rule: rule as u16, ..Entry::default() }, now),
+        }
+    }
+
     /// Whether the key has had hits lately.
     pub fn contains(&self, id: KeyId) -> bool {
         self.shards.lock(id.0).find(id).is_some()

@@ -74,6 +74,16 @@ impl Command {
         }
     }
 
+    /// The kind of read that it is, if sending it twice would do no more than sending it once.
+    #[inline]
+    pub fn as_read(self, request: &Request) -> Option<Read> {
+        match self {
+            Self::Read(kind) => Some(kind),
+            Self::TtlWrite(write @ TtlWrite::GetEx) => write.relative_ttl(request).map(|_| Read::GetAndExpire),
+            _ => None,
+        }
+    }
+
     fn named(name: &[u8], request: &Request) -> Self {
         let mut lower = [0; LONGEST];
         lower.iter_mut().zip(name).for_each(|(to, from)| *to = from.to_ascii_lowercase());

@@ -25,7 +25,7 @@ pub use read::{Found, Read};
 pub use request::{Request, RequestScanner, Scanned};
 pub use splice::Splice;
 pub use value::{Body, Value};
-pub use write::{Keys, RelativeTtl, SetOptions, TtlWrite};
+pub use write::{Keys, RelativeTtl, SetOptions, TtlWrite, WriteKind};
 
 /// The protocol version that a connection speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,12 +1,14 @@
 //! The commands that read a key, and what each one's reply says about it.
 
-use super::{Head, Request};
+use super::{Head, Keys, Request};
 
 /// A kind of read. The kinds differ in what an empty reply means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Read {
     Get,
     MGet,
+    /// GETEX with a relative TTL, which is also a write.
+    GetAndExpire,
     /// Returns the whole value, as HGETALL does. An empty reply means that there is no such key.
     Whole,
     /// Returns a part, as HGET does. The reply is also empty when the key lacks that part.
@@ -66,6 +68,17 @@ impl Read {
     #[inline]
     pub fn keys<'a>(self, request: &Request<'a>) -> impl Iterator<Item = &'a [u8]> {
         (1..if self == Self::MGet { request.argc } else { 2 }).filter_map(|at| request.arg(at))
+    }
+
+    #[inline]
+    pub fn key_positions(self) -> Keys {
+        if self == Self::MGet { Keys::All } else { Keys::First }
+    }
+
+    /// Whether a client that finds nothing this way may be made to wait. An empty answer to the others is ordinary.
+    #[inline]
+    pub fn may_wait(self) -> bool {
+        !matches!(self, Self::Test | Self::Scan | Self::Ttl)
     }
 
     /// Whether it reads a whole string, which keepwarm could answer by itself.

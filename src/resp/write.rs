@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Request, integer};
+use super::{Head, Request, integer};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -32,6 +32,41 @@ impl Keys {
             Self::Declared => (3, 3 + count(2), 1),
         };
         (first..end.min(request.argc)).step_by(step)
+    }
+}
+
+/// What a write does to one of its keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteKind {
+    /// It stores a whole value, or a part of one inside a transaction.
+    Value,
+    /// It adds to a value.
+    Element,
+    /// EXPIRE, with which a loader finishes a collection.
+    Expiry,
+    /// GETEX with a relative TTL.
+    Slide,
+    /// DEL or UNLINK of so many keys.
+    Deletion { keys: u16 },
+    /// A script declares the key, or RENAME names it. It may have stored a value.
+    Possible,
+    /// It removes a part, or changes the expiry in another way.
+    Other,
+}
+
+impl WriteKind {
+    #[inline]
+    pub fn stores(self) -> bool {
+        matches!(self, Self::Value | Self::Element | Self::Possible)
+    }
+
+    /// Whether a reply that begins with `head`, whose first line this is, shows that the write took effect on every key.
+    #[inline]
+    pub fn is_applied(self, head: Head, line: &[u8]) -> bool {
+        match self {
+            Self::Deletion { keys } => line.get(1..).and_then(|count| integer(count.trim_ascii())) == Some(keys.into()),
+            _ => !head.is_error() && head != Head::Null && line != b":0\r\n",
+        }
     }
 }
 
@@ -72,10 +107,13 @@ impl TtlWrite {
         if self == Self::MSetEx { Keys::CountedPairs } else { Keys::First }
     }
 
-    /// Whether it stores a value, and does not just change a TTL.
     #[inline]
-    pub fn stores(self) -> bool {
-        !matches!(self, Self::GetEx | Self::Expire)
+    pub fn kind(self) -> WriteKind {
+        match self {
+            Self::Set | Self::SetNx | Self::SetEx | Self::MSetEx => WriteKind::Value,
+            Self::GetEx => WriteKind::Other,
+            Self::Expire => WriteKind::Expiry,
+        }
     }
 
     /// Whether it writes one key only if that does not exist.

@@ -25,7 +25,7 @@ events! {
         Won "won", Lost "lost", MissGiven "miss_given", Refilled "refilled", Abandoned "abandoned"
     }
     "holds" by "outcome", "Reads that waited for a key to be loaded, by how the wait ended" {
-        Filled "filled", Promoted "promoted", TimedOut "timed_out", Interrupted "interrupted",
+        Filled "filled", Checked "checked", Promoted "promoted", TimedOut "timed_out", Interrupted "interrupted",
         Disconnected "disconnected", Full "full"
     }
     "leases" by "outcome", "Requests for the right to load a missing key" {
@@ -35,7 +35,7 @@ events! {
     "jittered_writes", "Writes whose TTL was shortened" { Jittered }
     "local_hits", "Hits that were answered from the local cache" { LocalHit }
     "dry_run" by "action", "What a dry_run rule would have done" {
-        WouldRenew "renewal", WouldElect "election", WouldLease "lease", WouldHold "hold", WouldQueue "queued_load",
+        WouldRenew "renewal", WouldElect "election", WouldLease "lease", WouldHold "hold",
         WouldJitter "jitter", WouldAnswer "local_hit"
     }
     "loads_saved" by "cause", "Estimated database loads that the rule prevented" {

@@ -6,7 +6,7 @@
 mod events;
 mod guard_words;
 mod guards;
-mod load_time;
+mod loads;
 mod matcher;
 
 use std::sync::Arc;
@@ -15,11 +15,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use foldhash::HashMap;
+use tokio::sync::Semaphore;
 
 pub use events::Event;
 pub use guard_words::GuardWords;
 pub use guards::{Guard, Guards, Watches};
-pub use load_time::LoadTime;
+pub use loads::Loads;
 pub use matcher::{LEASE_PREFIX, Matcher, Verdict};
 
 use crate::config::Rule;
@@ -34,7 +35,9 @@ pub struct ActiveRule {
     pub name: String,
     /// Shared with the rules of this name that came before it.
     pub counters: Arc<Counters<Event>>,
-    pub load_time: LoadTime,
+    pub loads: Arc<Loads>,
+    /// The places under `max_loads`.
+    pub load_slots: Option<Arc<Semaphore>>,
     is_retired: AtomicBool,
     has_logged_guard: AtomicBool,
 }
@@ -52,7 +55,8 @@ impl ActiveRule {
 
     /// How long before a deadline one reader is made to reload a key, if that is done at all.
     pub fn refresh_window(&self) -> Option<Duration> {
-        let measured = || Some(self.load_time.refresh_window().min(self.config.max_keep.period()? / 2));
+        let measured =
+            || Some(Duration::from_secs(3).max(6 * self.loads.usual()).min(self.config.max_keep.period()? / 2));
         self.config.refresh_ahead.or_else(|| self.config.stampede_protection.then(measured).flatten())
     }
 }
@@ -62,7 +66,8 @@ impl ActiveRule {
 pub struct Enabled {
     pub rules: bool,
     pub early_refresh: bool,
-    pub holds: bool,
+    /// Reads are marked in groups, and misses and writes are followed.
+    pub groups: bool,
     pub jitter: bool,
     pub local_cache: bool,
 }
@@ -85,7 +90,7 @@ impl RuleSet {
         let enabled = Enabled {
             rules: !configs.is_empty(),
             early_refresh: any(|rule| rule.stampede_protection || rule.refresh_ahead.is_some()),
-            holds: any(Rule::holds_misses),
+            groups: any(Rule::holds_misses),
             jitter: any(|rule| rule.jitter.is_some()),
             local_cache: any(|rule| rule.local_cache.is_some()),
         };
@@ -102,11 +107,16 @@ impl RuleSet {
                 continue;
             }
             namesake.inspect(|changed| changed.is_retired.store(true, Relaxed));
+            let load_slots = match namesake.filter(|changed| changed.config.max_loads == config.max_loads) {
+                Some(changed) => changed.load_slots.clone(),
+                None => config.max_loads.map(|places| Arc::new(Semaphore::new(places))),
+            };
             rules.push(Arc::new(ActiveRule {
+                load_slots,
                 config,
                 name,
                 counters: namesake.map(|changed| changed.counters.clone()).unwrap_or_default(),
-                load_time: namesake.map(|changed| changed.load_time.clone()).unwrap_or_default(),
+                loads: namesake.map(|changed| changed.loads.clone()).unwrap_or_default(),
                 is_retired: AtomicBool::new(false),
                 has_logged_guard: AtomicBool::new(false),
             }));

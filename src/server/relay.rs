@@ -117,7 +117,7 @@ impl<H: RelayHost> Relay<H> {
     fn poll_requests(&mut self, cx: &mut Context) -> Poll<()> {
         let Self { features, pipeline, now, lone_read, .. } = self;
         let may_share = features.pool.is_some() && self.replies.is_empty() && self.rewrite.is_none();
-        let turn = Turn { may_read: !pipeline.is_parked(), has_more: pipeline.has_requests() };
+        let turn = Turn { may_read: pipeline.wants_input(), has_more: pipeline.has_requests() };
         let waker = cx.waker();
         self.requests.poll_turn(cx, (&mut self.client, &mut self.server), turn, |splice, ended| {
             step(features, now, waker, |cx| {
@@ -249,7 +249,10 @@ impl<H: RelayHost> Future for Relay<H> {
         let relay = self.get_mut();
         loop {
             if relay.pipeline.is_stalled() {
-                step(&relay.features, &mut relay.now, cx.waker(), |cx| relay.pipeline.advance_holds(cx));
+                step(&relay.features, &mut relay.now, cx.waker(), |cx| match relay.host.is_closing() {
+                    true => relay.pipeline.stop_holding(cx),
+                    false => relay.pipeline.advance_holds(cx),
+                });
             }
             let has_moved = relay.poll_requests(cx).is_ready() | relay.poll_replies(cx).is_ready();
             if relay.pipeline.is_broken() {

@@ -124,15 +124,12 @@ impl Elections {
 
     /// A client has stored a value, which ends the key's election.
     #[inline]
-    pub fn written(&self, client: &ClientContext, key: Key, now: Moment) {
+    pub fn written(&self, client: &ClientContext, key: Key) {
         if self.is_empty() {
             return;
         }
-        for Election { win, miss_given } in
-            self.remove(client.in_db(key), |election| election.win.is_written_by(client, key))
-        {
+        for Election { win, .. } in self.remove(client.in_db(key), |election| election.win.is_written_by(client, key)) {
             win.rule.count(Event::Refilled);
-            miss_given.into_iter().for_each(|given| win.rule.load_time.record(now - given, false));
         }
     }
 

@@ -1,8 +1,7 @@
-//! Leases: a key on the server that says which sidecar's reader is loading a missing key.
+//! Leases, and the worker that asks the server about them and about their keys.
 //!
-//! A request is `SET lease NX PX` and a PTTL of the key itself, in one round trip, since the miss may be
-//! older than a write. The winner deletes its lease when it sees the write. A lease holds no value, and
-//! expires by itself. Where none can be had, each sidecar loads the key once.
+//! A lease is a key on the server, set with NX and a short TTL, that gives one sidecar in the fleet a right. It holds
+//! no value of the application's, and expires by itself. Where none can be had, each sidecar goes on alone.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +10,10 @@ use redis_protocol::redis_keyslot;
 use tokio::time::timeout;
 
 use super::Stampede;
+use super::flight::{Flight, FlightEvent, Lease};
 use crate::clock::Moment;
-use crate::context::{KeyId, UpstreamKey};
-use crate::resp::Body;
+use crate::context::UpstreamKey;
+use crate::resp::{Body, Value};
 use crate::rules::{ActiveRule, Event, LEASE_PREFIX};
 use crate::traffic::Stat;
 use crate::upstream::{Batch, Endpoint, Failure, InHand, Job, Mode, Queue, RedisClient, Target, Worker, Workers};
@@ -26,29 +26,67 @@ pub const LEASE_GRANTS: &str = "(~keepwarm:lease:* +set +del +pttl)";
 pub const LEASE_GRANTS_ON_REDIS_6: &str =
     "~keepwarm:lease:* +set +del +pttl, which on Redis 6 also lets it read, overwrite and delete the rules' keys";
 
-/// A lease that has less than this left is not deleted, since by then it may be another sidecar's.
-const RELEASE_MARGIN: Duration = Duration::from_millis(20);
+/// The lease for a check outlasts the time in which every sidecar notices the value, and is never released.
+const CHECK_LEASE: Duration = Duration::from_millis(150);
 
+/// The server counts whole milliseconds.
+const ROUNDING: Duration = Duration::from_millis(2);
+
+/// PTTL's answer for a key that does not exist.
+const ABSENT: i64 = -2;
+
+/// When a key on the server expires, as closely as one round trip can tell.
+#[derive(Clone, Copy, Debug)]
+pub struct Expiry {
+    pub earliest: Moment,
+    pub latest: Moment,
+}
+
+impl Expiry {
+    /// That of a key which had `ttl` left at some time between `asked` and `answered`.
+    pub fn new(ttl: Duration, asked: Moment, answered: Moment) -> Self {
+        Self { earliest: asked + ttl, latest: answered + ttl + ROUNDING }
+    }
+
+    /// Whether both can be readings of one expiry.
+    pub fn agrees_with(self, other: Self) -> bool {
+        self.earliest <= other.latest && other.earliest <= self.latest
+    }
+}
+
+/// What the worker is to find out or do, in one round trip.
 #[derive(Clone, Copy)]
-pub enum LeaseAction {
-    Acquire {
-        length: Duration,
-        asked: Moment,
-    },
-    /// Deletes a lease that is this sidecar's until then.
-    Release {
-        until: Moment,
-    },
+pub enum Question {
+    /// Take the lease for so long. The key is looked at too, since the miss may be older than a write.
+    Acquire(Duration),
+    Key,
+    KeyAndLease,
+    /// Take the lease for the check, or else find out how old it is.
+    Elect,
+    /// Release the lease if it still has this expiry, which tells it from another sidecar's. That needs no right to
+    /// read values. A lease that changes hands in the round trip before the DEL costs one load.
+    IsOurs(Expiry),
+    Release,
+}
+
+/// Who is told the answer.
+#[derive(Clone)]
+pub enum Asker {
+    Flight(Arc<Flight>),
+}
+
+impl Asker {
+    fn rule(&self) -> &ActiveRule {
+        match self {
+            Self::Flight(flight) => &flight.rule,
+        }
+    }
 }
 
 pub struct LeaseJob {
-    /// The key that is missing.
-    pub target: Target,
-    pub id: KeyId,
-    pub rule: Arc<ActiveRule>,
-    /// Where the key was read.
-    pub origin: UpstreamKey,
-    pub action: LeaseAction,
+    target: Target,
+    asker: Asker,
+    question: Question,
 }
 
 impl Job for LeaseJob {
@@ -57,26 +95,17 @@ impl Job for LeaseJob {
     }
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct LeaseAnswer {
-    pub is_won: bool,
-    pub key_exists: bool,
-    pub has_failed: bool,
-}
-
-/// The name of a key's lease. In a cluster it has a hash tag that puts it in the key's slot.
-pub fn lease_key(key: &[u8], mode: Mode) -> Vec<u8> {
-    let (plain, slot) = ([LEASE_PREFIX, key].concat(), redis_keyslot(key));
+/// The name of a lease for `key`. In a cluster it has a hash tag that puts it in the key's slot.
+pub fn lease_key(key: &[u8], suffix: &str, mode: Mode) -> Vec<u8> {
+    let name = |before: &[u8], after: &[u8]| [LEASE_PREFIX, before, key, after, suffix.as_bytes()].concat();
+    let (plain, slot) = (name(b"", b""), redis_keyslot(key));
     if mode != Mode::Cluster || (key.contains(&b'{') && redis_keyslot(&plain) == slot) {
         return plain;
     }
     // A key with a stray brace cannot serve as a tag. One number in 16,384 has its slot.
-    let numbered = (0_u32..).map(|number| [LEASE_PREFIX, format!("{{{number}}}").as_bytes()].concat());
-    let mut numbered = numbered.filter(|tag| redis_keyslot(tag) == slot).map(|tag| [&tag, key].concat());
-    Some([LEASE_PREFIX, b"{", key, b"}"].concat())
-        .filter(|tagged| redis_keyslot(tagged) == slot)
-        .or_else(|| numbered.next())
-        .unwrap_or(plain)
+    let tags = (0_u32..).map(|number| format!("{{{number}}}"));
+    let mut numbered = tags.filter(|tag| redis_keyslot(tag.as_bytes()) == slot).map(|tag| name(tag.as_bytes(), b""));
+    Some(name(b"{", b"}")).filter(|tagged| redis_keyslot(tagged) == slot).or_else(|| numbered.next()).unwrap_or(plain)
 }
 
 impl Worker for Stampede {
@@ -111,29 +140,78 @@ impl Worker for Stampede {
 
     fn fail(self: &Arc<Self>, jobs: Vec<LeaseJob>, failure: &Failure, endpoint: &Endpoint) {
         let (supervisor, from) = (&self.workers.supervisor, &endpoint.upstream);
-        if !jobs.is_empty() && failure.redirect(&from.node).is_none() {
-            let cause = match failure {
-                Failure::NoKey | Failure::NoCommand(_) => {
-                    format!("NOPERM; grant the user +pttl {LEASE_GRANTS}, or on Redis 6 see `keepwarm check`")
-                }
-                failure => failure.to_string(),
-            };
-            supervisor.warn(format!(
-                "cannot take leases on {}, so each sidecar loads a missing key once: {cause}",
-                from.node
-            ));
-        }
         for mut job in jobs {
-            let failed = match job.target.follow(failure, from) {
-                Some(to) => self.submit(&to, job),
-                None => vec![job],
-            };
-            failed.iter().for_each(|job| self.lease_failed(job, supervisor.clock.now()));
+            match job.target.follow(failure, from) {
+                Some(to) => self.submit_or_fail(&to, job, supervisor.clock.now()),
+                None => {
+                    supervisor.warn(format!("{}: {}", consequence(&job, from), remedy(&job, failure)));
+                    self.unanswered(&job, supervisor.clock.now());
+                }
+            }
         }
     }
 }
 
+fn consequence(job: &LeaseJob, from: &UpstreamKey) -> String {
+    match job.question {
+        Question::IsOurs(_) | Question::Release => format!("cannot release leases on {}, so they expire", from.node),
+        _ if job.asker.rule().config.takes_leases() => {
+            format!("cannot take leases on {}, so each sidecar loads a missing key by itself", from.node)
+        }
+        _ => format!("cannot look at keys on {}, so only a write through this sidecar ends a wait", from.node),
+    }
+}
+
+fn remedy(job: &LeaseJob, failure: &Failure) -> String {
+    match failure {
+        Failure::NoKey | Failure::NoCommand("set" | "del" | "pttl") if job.asker.rule().config.takes_leases() => {
+            format!("NOPERM; grant the user +pttl {LEASE_GRANTS}, or on Redis 6 see `keepwarm check`")
+        }
+        failure => failure.to_string(),
+    }
+}
+
+/// The replies to one job's commands, with the bounds of their round trip.
+struct Answers {
+    replies: Vec<Value>,
+    asked: Moment,
+    now: Moment,
+}
+
+impl Answers {
+    /// Whether the first command, a SET NX, took the lease.
+    fn is_won(&self) -> bool {
+        self.replies[0].body != Body::Null
+    }
+
+    /// Whether the PTTL at this position found its key.
+    fn exists(&self, at: usize) -> bool {
+        self.replies[at].integer() != Some(ABSENT)
+    }
+
+    /// The TTL that the PTTL at this position found.
+    fn ttl(&self, at: usize) -> Option<Duration> {
+        Some(Duration::from_millis(self.replies[at].integer()?.try_into().ok()?))
+    }
+
+    fn expiry(&self, at: usize) -> Option<Expiry> {
+        Some(Expiry::new(self.ttl(at)?, self.asked, self.now))
+    }
+}
+
 impl Stampede {
+    pub(super) fn ask(self: &Arc<Self>, asker: Asker, question: Question, now: Moment) {
+        let (upstream, key) = match &asker {
+            Asker::Flight(flight) => (&flight.upstream, &flight.key),
+        };
+        let job = LeaseJob { target: Target::new(upstream.db, key), asker: asker.clone(), question };
+        self.submit_or_fail(upstream, job, now);
+    }
+
+    fn submit_or_fail(self: &Arc<Self>, upstream: &UpstreamKey, job: LeaseJob, now: Moment) {
+        self.submit(upstream, job).iter().for_each(|dropped| self.unanswered(dropped, now));
+    }
+
     /// Sends jobs of one database in one round trip.
     async fn send(
         self: &Arc<Self>,
@@ -142,55 +220,96 @@ impl Stampede {
         endpoint: &Endpoint,
     ) -> Result<(), Failure> {
         let (clock, mut batch) = (self.workers.supervisor.clock, Batch::default());
-        jobs.retain(
-            |job| !matches!(job.action, LeaseAction::Release { until } if clock.now() + RELEASE_MARGIN >= until),
-        );
-        for LeaseJob { target, action, .. } in jobs.iter() {
-            let lease = lease_key(&target.key, redis.mode);
-            match action {
-                LeaseAction::Acquire { length, .. } => {
-                    let length = length.as_millis().to_string();
-                    batch.add_for(target, "set", &[&lease, self.holder.as_bytes(), b"NX", b"PX", length.as_bytes()]);
-                    batch.add_for(target, "pttl", &[&target.key])
-                }
-                LeaseAction::Release { .. } => batch.add_for(target, "del", &[&lease]),
-            };
-        }
-        let (mut answers, mut outcome) = (redis.call(&batch).await?.into_iter(), Ok(()));
-        for job in jobs.drain(..) {
-            let first = answers.next().unwrap_or(Err(Failure::Closed));
-            let answer = match job.action {
-                LeaseAction::Acquire { length, asked } => {
-                    let key_exists = answers.next().is_some_and(|ttl| ttl.is_ok_and(|ttl| ttl.integer() != Some(-2)));
-                    first.map(|set| {
-                        let is_won = set.body != Body::Null;
-                        job.rule.count(match (key_exists, is_won) {
-                            (true, _) => Event::LeaseNeedless,
-                            (_, true) => Event::LeaseWon,
-                            _ => Event::LeaseLost,
-                        });
-                        let answer = LeaseAnswer { is_won, key_exists, has_failed: false };
-                        self.lease_answered(&job, answer, (length, asked), clock.now());
-                    })
-                }
-                LeaseAction::Release { .. } => first.map(drop),
-            };
-            if let Err(failure) = answer {
-                self.fail(vec![job], &failure, endpoint);
-                // A refusal will be the same for the next key, so the worker backs off and no reader waits for it.
-                if failure == Failure::NoKey || !failure.is_about_a_key() {
-                    outcome = Err(failure);
+        let counts: Vec<_> = jobs.iter().map(|job| self.add_commands(&mut batch, job, redis.mode)).collect();
+        let asked = clock.now();
+        let mut replies = redis.call(&batch).await?.into_iter();
+        let mut outcome = Ok(());
+        for (job, count) in jobs.drain(..).zip(counts) {
+            let own: Vec<_> = replies.by_ref().take(count).collect();
+            match own.into_iter().collect() {
+                Ok(replies) => self.answered(job, &Answers { replies, asked, now: clock.now() }),
+                Err(failure) => {
+                    // A refusal will be the same for the next key, so the worker backs off and no reader waits for it.
+                    let is_release = matches!(job.question, Question::IsOurs(_) | Question::Release);
+                    if !is_release && (failure == Failure::NoKey || !failure.is_about_a_key()) {
+                        outcome = Err(failure.clone());
+                    }
+                    self.fail(vec![job], &failure, endpoint);
                 }
             }
         }
         outcome
     }
 
-    pub(super) fn lease_failed(self: &Arc<Self>, job: &LeaseJob, now: Moment) {
-        if let LeaseAction::Acquire { length, asked } = job.action {
-            job.rule.count(Event::LeaseFailed);
-            self.lease_answered(job, LeaseAnswer { has_failed: true, ..LeaseAnswer::default() }, (length, asked), now);
+    /// Returns how many replies the job's commands will bring.
+    fn add_commands(&self, batch: &mut Batch, job: &LeaseJob, mode: Mode) -> usize {
+        let (target, key) = (&job.target, &*job.target.key);
+        let suffix = match job.question {
+            Question::Elect => ":check",
+            _ => "",
+        };
+        let lease = lease_key(key, suffix, mode);
+        let before = batch.answers();
+        let length = match job.question {
+            Question::Acquire(length) => Some(length),
+            Question::Elect => Some(CHECK_LEASE),
+            _ => None,
+        };
+        if let Some(millis) = length.map(|length| length.as_millis().to_string()) {
+            batch.add_for(target, "set", &[&lease, self.holder.as_bytes(), b"NX", b"PX", millis.as_bytes()]);
         }
+        match job.question {
+            Question::Acquire(_) | Question::Key => batch.add_for(target, "pttl", &[key]),
+            Question::KeyAndLease => batch.add_for(target, "pttl", &[&lease]).add_for(target, "pttl", &[key]),
+            Question::Elect | Question::IsOurs(_) => batch.add_for(target, "pttl", &[&lease]),
+            Question::Release => batch.add_for(target, "del", &[&lease]),
+        };
+        batch.answers() - before
+    }
+
+    fn answered(self: &Arc<Self>, job: LeaseJob, answers: &Answers) {
+        let Asker::Flight(flight) = &job.asker;
+        let event = match job.question {
+            Question::Acquire(length) => {
+                let (is_won, exists) = (answers.is_won(), answers.exists(1));
+                flight.rule.count(match (exists, is_won) {
+                    (true, _) => Event::LeaseNeedless,
+                    (false, true) => Event::LeaseWon,
+                    (false, false) => Event::LeaseLost,
+                });
+                if is_won {
+                    flight.lease_won(Expiry::new(length, answers.asked, answers.now));
+                }
+                FlightEvent::Report { exists, lease: if is_won { Lease::Ours } else { Lease::Theirs } }
+            }
+            Question::Key => FlightEvent::Report { exists: answers.exists(0), lease: Lease::Free },
+            Question::KeyAndLease => {
+                let lease = if answers.exists(0) { Lease::Theirs } else { Lease::Free };
+                FlightEvent::Report { exists: answers.exists(1), lease }
+            }
+            Question::Elect => {
+                // A lease that is older than a waiter's read was for the load before this one.
+                let taken = answers.expiry(1).map(|expiry| expiry.latest.before(CHECK_LEASE));
+                let is_checked = !answers.is_won() && taken.is_some_and(|then| flight.is_checked_by_load_at(then));
+                FlightEvent::Elected { is_ours: !is_checked }
+            }
+            Question::IsOurs(ours) => {
+                if answers.expiry(0).is_some_and(|expiry| expiry.agrees_with(ours)) {
+                    self.ask(job.asker, Question::Release, answers.now);
+                }
+                return;
+            }
+            Question::Release => return,
+        };
+        self.advance(flight, event, answers.now);
+    }
+
+    fn unanswered(self: &Arc<Self>, job: &LeaseJob, now: Moment) {
+        let Asker::Flight(flight) = &job.asker;
+        if matches!(job.question, Question::Acquire(_)) {
+            flight.rule.count(Event::LeaseFailed);
+        }
+        self.advance(flight, FlightEvent::Failed, now);
     }
 }
 
@@ -201,9 +320,11 @@ mod tests {
     #[test]
     fn a_lease_is_in_the_slot_of_its_key() {
         for key in ["product:1", "{user:1}:cart", "a{b", "a}b", "a{}b", "{}", "}{", ""].map(str::as_bytes) {
-            let lease = lease_key(key, Mode::Cluster);
-            assert!(lease.starts_with(LEASE_PREFIX) && redis_keyslot(&lease) == redis_keyslot(key), "{key:?}");
+            for suffix in ["", ":check"] {
+                let lease = lease_key(key, suffix, Mode::Cluster);
+                assert!(lease.starts_with(LEASE_PREFIX) && redis_keyslot(&lease) == redis_keyslot(key), "{key:?}");
+            }
         }
-        assert_eq!(lease_key(b"product:1", Mode::Standalone), b"keepwarm:lease:product:1");
+        assert_eq!(lease_key(b"product:1", "", Mode::Standalone), b"keepwarm:lease:product:1");
     }
 }

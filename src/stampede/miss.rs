@@ -2,25 +2,24 @@
 
 use std::sync::Arc;
 
-use super::kinds::KindId;
+use super::flight::Familiarity;
 use crate::context::Key;
 use crate::resp::{Found, Read};
 use crate::rules::ActiveRule;
 
 pub struct Miss {
-    pub(super) key: Box<[u8]>,
-    pub(super) hash: u64,
-    pub(super) key_kind: KindId,
+    key: Box<[u8]>,
+    hash: u64,
     pub(super) rule: Arc<ActiveRule>,
-    /// Whether the key has had hits on this sidecar lately.
-    pub(super) was_hot: bool,
+    pub(super) familiarity: Familiarity,
     pub kind: Read,
+    /// What the client is to be told.
     pub found: Found,
 }
 
 impl Miss {
-    pub fn new(key: Key, rule: Arc<ActiveRule>, (kind, found): (Read, Found), was_hot: bool) -> Self {
-        Self { key: key.bytes.into(), hash: key.hash, key_kind: KindId::of(key.bytes), rule, was_hot, kind, found }
+    pub fn new(key: Key, rule: Arc<ActiveRule>, familiarity: Familiarity, kind: Read, found: Found) -> Self {
+        Self { key: key.bytes.into(), hash: key.hash, rule, familiarity, kind, found }
     }
 
     pub fn key(&self) -> Key<'_> {

@@ -1,52 +1,54 @@
-//! Stampede protection: when a key is missing or about to expire, one reader loads it and the others do not.
+//! Stampede protection: when a key is missing or about to expire, few readers load it and the others do not.
 //!
-//! | Part | Job |
+//! Passing a miss on is always safe, since it is what the server said. So whatever is in doubt passes. Five rules
+//! govern a wait, and each has one home:
+//!
+//! | Rule | Where |
 //! |---|---|
-//! | `flights` | Which keys are being loaded, and whose turn it is |
-//! | `lease` | Makes that one reader in the whole fleet, through a key on the server |
-//! | `groups`, `hold`, `backlog` | Keep a miss from its client, and ask the server again |
-//! | `elections`, `refill` | Refresh a string early, before its deadline |
-//! | `jitter` | Spreads the expiries of keys that are written together |
+//! | The limit is fixed, and belongs to the client | `limits` |
+//! | A loader is never stuck behind its waiters | `hold/own_loads` |
+//! | Only a key that is known to exist is waited for long | `flight/table`, `flight/timing`, `cool_offs` |
+//! | One waiter keeps its miss, and checks the load | `flight/state` |
+//! | Requests that arrive together keep their order | `hold/groups`, `hold/backlog` |
+//!
+//! `flight` is the sidecar's side of a missing key, and `hold` one connection's. `lease` extends a flight's choices
+//! to the whole fleet.
 
-mod backlog;
+mod cool_offs;
 mod elections;
 mod flight;
-mod flights;
-mod groups;
-mod held;
 mod hold;
-pub mod jitter;
-mod kinds;
 mod lease;
-mod load_slots;
-mod loaders;
+mod limits;
 mod miss;
+mod recent;
 mod refill;
-mod stall_budget;
-mod turn;
-mod waits;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use elections::{Elections, Win};
-pub use groups::ReadGroups;
-pub use held::HoldContext;
-pub use hold::{HeldReplies, MAX_HELD_BYTES};
+pub use flight::Familiarity;
+pub use hold::{Groups, HeldReplies, HoldContext, MAX_HELD_BYTES};
 pub use lease::{LEASE_GRANTS, LEASE_GRANTS_ON_REDIS_6, lease_key};
+pub use limits::Library;
 pub use miss::Miss;
 pub use refill::Refill;
 
 use crate::clock::Moment;
+use crate::connection::WriteReply;
+use crate::context::{ClientContext, Key};
+use crate::resp::WriteKind;
+use crate::rules::RuleSet;
 use crate::upstream::{Supervisor, Workers};
+use flight::FlightEvent;
 
 pub struct Stampede {
     pub elections: Arc<Elections>,
-    pub workers: Workers<lease::LeaseJob>,
-    flights: flights::Flights,
-    kinds: kinds::Kinds,
-    load_slots: load_slots::LoadSlots,
-    held_reads: AtomicUsize,
+    workers: Workers<lease::LeaseJob>,
+    flights: flight::Flights,
+    recent: recent::RecentMisses,
+    cool_offs: cool_offs::CoolOffs,
+    limits: Arc<limits::Limits>,
     /// The value of this sidecar's leases, which tells an operator who holds one.
     holder: String,
 }
@@ -57,20 +59,71 @@ impl Stampede {
             elections: Arc::default(),
             workers: Workers::new(supervisor),
             flights: Default::default(),
-            kinds: Default::default(),
-            load_slots: Default::default(),
-            held_reads: AtomicUsize::new(0),
+            recent: Default::default(),
+            cool_offs: Default::default(),
+            limits: Arc::default(),
             holder: format!("{seed:016x}"),
         }
     }
 
     /// Reads that are waiting for a load.
     pub fn held_reads(&self) -> usize {
-        self.held_reads.load(Relaxed)
+        self.limits.waiters()
     }
 
-    pub fn sweep(&self, turn: usize, now: Moment) {
-        self.flights.sweep(turn, now);
+    /// A client is being told that a key is missing, so it will load it.
+    pub fn miss_given(&self, client: &ClientContext, key: Key, now: Moment) {
+        self.recent.missed(client.in_db(key), client.id, now);
+    }
+
+    /// A key has its first hit in a while, or since it was missed or written.
+    pub fn first_hit(self: &Arc<Self>, client: &ClientContext, key: Key, now: Moment) {
+        let id = client.in_db(key);
+        self.cool_offs.end(id);
+        // The hit may be older than the flight's miss, so the server is asked.
+        if let Some(flight) = self.flights.get(id) {
+            self.advance(&flight, FlightEvent::Hint, now);
+        }
+    }
+
+    /// A client's write has been answered. `had_hits` says whether its key had any lately. Returns whether
+    /// the key has a flight.
+    #[inline]
+    pub fn written(
+        self: &Arc<Self>,
+        client: &ClientContext,
+        key: Key,
+        write: &WriteReply,
+        rules: &RuleSet,
+        had_hits: impl FnOnce() -> bool,
+        now: Moment,
+    ) -> bool {
+        let id = client.in_db(key);
+        let flight = self.flights.get(id);
+        if let WriteKind::Deletion { .. } = write.kind {
+            // A key that was absent already may be in the middle of a load, here or on another sidecar.
+            let was_loading = self.recent.forget(id, now).is_some();
+            if flight.is_some() || (!write.is_applied && (was_loading || had_hits())) {
+                self.recent.removed(id, now);
+            }
+            return flight.is_some();
+        }
+        // Even a write that is refused shows that its load has ended.
+        if write.kind.stores()
+            && let Some(began) = self.recent.forget(id, now)
+            && let Some(rule) = rules.find(Some(client.upstream().db), key.bytes)
+        {
+            rule.loads.ended((!self.limits.may_have_delayed(began)).then_some(write.sent - began), now);
+        }
+        let event = match write.kind {
+            WriteKind::Value | WriteKind::Expiry if write.is_applied => FlightEvent::Stored,
+            WriteKind::Element if write.is_applied => FlightEvent::Grown,
+            _ => FlightEvent::Hint,
+        };
+        flight.inspect(|flight| self.advance(flight, event, now)).is_some()
+    }
+
+    pub fn sweep(&self, now: Moment) {
         self.elections.sweep(now);
     }
 }

@@ -29,6 +29,7 @@ const LEAST_READ: usize = 4 << 10;
 pub struct Batch {
     bytes: BytesMut,
     names: Vec<&'static str>,
+    askings: usize,
 }
 
 impl Batch {
@@ -44,12 +45,14 @@ impl Batch {
     pub fn add_for(&mut self, target: &Target, name: &'static str, args: &[&[u8]]) -> &mut Self {
         if target.is_asking {
             self.add("asking", &[]);
+            self.askings += 1;
         }
         self.add(name, args)
     }
 
-    pub fn commands(&self) -> usize {
-        self.names.len()
+    /// How many answers it will bring.
+    pub fn answers(&self) -> usize {
+        self.names.len() - self.askings
     }
 
     pub fn of(name: &'static str, args: &[&[u8]]) -> Self {

@@ -21,15 +21,24 @@ fn a_database_that_turns_ten_times_slower_gets_a_small_share_of_the_loads() {
     let slow_load = ms(1000);
     compare(Library::ALL).run(
         async |world, library| {
-            let fleet = Fleet::start(&world, Setup::of(library)).await;
-            fleet.database.load_time.set(slow_load);
-            fleet.stampede(Crowd { lasts: ms(1300), ..Crowd::USUAL }, HOT).await;
-            fleet.figures()
+            // Each round has new sidecars, which have seen only fast loads.
+            let mut rounds = Vec::new();
+            for round in 0..DELETIONS {
+                let fleet = Fleet::start(&world, Setup::of(library)).await;
+                // Each draw changes the traffic that follows.
+                (0..round).for_each(|_| drop(fleet.rng()));
+                fleet.database.load_time.set(slow_load);
+                fleet.stampede(Crowd { lasts: ms(1300), ..Crowd::USUAL }, HOT).await;
+                rounds.push(fleet.figures());
+            }
+            rounds
         },
         |pair, library| {
-            pair.assert_no_harm();
+            pair.rounds().iter().for_each(|round| round.assert_no_harm());
+            let [direct, protected] =
+                [&pair.direct, &pair.protected].map(|rounds| rounds.iter().map(|round| round.loads).sum::<u32>());
             if library.limit > slow_load {
-                assert!(pair.protected.loads * 100 <= pair.direct.loads * 15, "it had over 15% of the loads");
+                assert!(protected * 100 <= direct * 15, "it had {protected} loads, over 15% of {direct}");
             }
         },
     );
@@ -118,7 +127,11 @@ fn hold_misses_alone_protects_each_sidecar_and_asks_for_no_lease() {
             stampedes(&Fleet::start(&world, setup).await).await
         },
         |pair, library| {
-            pair.assert_loads(DELETIONS, 2.0 * library.most_loads());
+            // On a shared connection, a read that arrives together with the loader's write keeps its miss, and so
+            // do the waiters before it. With two busy processes that is frequent.
+            let is_shared = library.most_loads() > Library::PHP.most_loads();
+            let half_of_direct = f64::from(pair.direct.loads) / f64::from(DELETIONS) / 2.0;
+            pair.assert_loads(DELETIONS, if is_shared { half_of_direct } else { 2.0 * library.most_loads() });
             assert_eq!(pair.protected.lease_requests, 0, "it asked for leases");
         },
     );

@@ -22,7 +22,7 @@ fn assert_protected(library: Library, reads: &[&'static str]) {
 
 const READS: [&str; 6] = [
     "MGET k:2 KEY",
-    "EXISTS KEY",
+    "EXISTS KEY; GET KEY",
     "GETEX KEY EX 600",
     "PTTL KEY; GET KEY",
     "GET KEY; PTTL KEY",
@@ -75,7 +75,7 @@ fn the_waiters_of_an_mget_outlast_a_loader_that_writes_one_key_at_a_time() {
             }
             fleet.figures()
         },
-        // Beside the load and its check, the loader's own process may load a key again once its load is overdue.
-        |pair, _| pair.assert_loads(8 * DELETIONS, 3.0),
+        // Each key's load is checked, perhaps by another sidecar's reader, and a checker loads all eight.
+        |pair, _| pair.assert_loads(8 * DELETIONS, 8.0),
     );
 }

@@ -1,0 +1,73 @@
+//! A client gets only replies that the server could have given, in that order.
+
+use super::*;
+
+#[test]
+fn requests_flow_past_a_held_reply_and_replies_keep_their_order() {
+    let redis = Redis::start();
+    let sidecar = patient_sidecar(&redis, RULE);
+    let [loader, _checker] = begin_load(&redis, &sidecar, "k");
+    let mut shared = waiter(&sidecar, loader, "GET k; ECHO a; INCR n");
+    eventually("the request behind it has run", || redis.client().say("GET n") == "1");
+    shared = waiter(&sidecar, shared, "GET k");
+    shared.send("SET k v");
+    assert_eq!(replies(&mut shared, 5), "v; a; 1; v; OK");
+}
+
+#[test]
+fn nothing_waits_beside_a_request_that_could_touch_its_key() {
+    let redis = Redis::start();
+    let sidecar = patient_sidecar(&redis, RULE);
+    let cases = [
+        ("GET KEY; SET KEY v; GET KEY", "nil; OK; v"),
+        ("GET KEY; EVAL redis.call('set','KEY','v') 0; GET KEY", "nil; nil; v"),
+        ("GET KEY; RENAME source KEY; GET KEY", "nil; OK; v"),
+        ("LLEN KEY; RPOPLPUSH list KEY", "0; a"),
+        ("EXISTS KEY; SUNIONSTORE copy KEY", "0; 0"),
+        ("GET KEY; TYPE KEY", "nil; none"),
+        ("LPOP KEY; LLEN KEY", "nil; 0"),
+        ("PING; FLUSHALL; GET KEY", "PONG; OK; nil"),
+    ];
+    for (n, (batch, expected)) in cases.into_iter().enumerate() {
+        let key = format!("k{n}");
+        lose_hot_key(&redis, &[&sidecar], &key);
+        let mut loader = sidecar.client();
+        loader.must("SET source v; RPUSH list a").must(&format!("GET {key}"));
+        assert_eq!(loader.say(&batch.replace("KEY", &key)), expected);
+    }
+    assert_eq!(sidecar.count("holds"), sidecar.count("holds.interrupted"));
+}
+
+#[test]
+fn a_held_read_gets_its_miss_when_its_connection_moves_on() {
+    let redis = Redis::start();
+    let sidecar = patient_sidecar(&redis, RULE);
+    let _load = begin_load(&redis, &sidecar, "k");
+    for next in ["WATCH x", "MULTI", "SUBSCRIBE a", "BLPOP q 0", "SELECT 1", "DEL k", "MONITOR"] {
+        let mut reader = waiter(&sidecar, sidecar.client(), "GET k");
+        reader.send(next);
+        assert_eq!(replies(&mut reader, 1), "nil", "{next}");
+        if next == "DEL k" {
+            assert_eq!(sidecar.client().say("GET k"), "nil", "the next read after a DEL loads anew");
+        }
+    }
+    assert_eq!((sidecar.count("holds.interrupted"), sidecar.count("holds")), (7, 7));
+}
+
+#[test]
+fn a_later_read_of_the_key_is_repeated_with_the_one_that_waited() {
+    let redis = Redis::start();
+    // The value is replaced while the sidecar's question about it is held up.
+    let tap = Tap::start(redis.port, |is_own, _, piece| sleep(ms(if is_own && piece == ":-1\r\n" { 150 } else { 0 })));
+    let sidecar = Sidecar::at(tap.port, ALONE);
+    teach_slow_loads(&[&sidecar]);
+    let _load = begin_load(&redis, &sidecar, "k");
+    let mut reader = waiter(&sidecar, sidecar.client(), "GET k");
+    let hits = sidecar.count("hits");
+    redis.client().must("SET k 1");
+    reader.send("GET k");
+    sidecar.await_count("hits", hits + 1);
+    redis.client().must("SET k 2");
+    let [first, second] = [(); 2].map(|()| reader.read().int());
+    assert!(first <= second, "{first} came before {second}");
+}
