@@ -10,5 +10,6 @@ mod memory;
 mod refresh;
 mod renewal;
 mod stampede;
+mod unshared_misses;
 mod workers;
 pub mod world;
