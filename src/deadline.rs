@@ -1,7 +1,7 @@
 //! Each key's deadlines: instants on the server's clock that every sidecar computes alike.
 //!
 //! This file is a protocol between sidecars of all releases, spoken through expiries. The hash,
-//! the tick and the marks must never change; test vectors pin them.
+//! the tick and the band must never change; test vectors pin them.
 
 use std::time::Duration;
 
@@ -10,11 +10,11 @@ use xxhash_rust::xxh3::xxh3_64;
 /// In these units every period, down to `1h / 2^14`, is a whole number.
 const TICKS_PER_MS: i128 = 1024;
 
-/// Milliseconds between marks: more than twice the error of an expiry read from Redis 6.
-const MARK_GAP: i64 = 4;
+/// Renewal stops this many milliseconds before a deadline. Sidecars of 0.2.0 move expiries within that band.
+const BAND: i64 = 32;
 
-/// Marks in the band before a deadline.
-pub const MARKS: u8 = 8;
+/// An expiry that is read from Redis 6 can be a millisecond off. This is twice that.
+const TOLERANCE: i64 = 2;
 
 /// An instant that no renewal carries an expiry across, in Unix milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,19 +29,13 @@ impl Deadline {
         Self(i64::try_from(instant / TICKS_PER_MS).unwrap_or(i64::MAX))
     }
 
-    /// The expiry that stands for a mark. Renewal stops at mark 0; elections move on to later ones.
-    pub fn mark(self, mark: u8) -> i64 {
-        self.0 - i64::from(MARKS - mark) * MARK_GAP
+    /// The latest expiry that a renewal sets.
+    pub fn stop(self) -> i64 {
+        self.0 - BAND
     }
 
-    /// The mark nearest to an expiry that is at this deadline.
-    pub fn mark_at(self, expiry: i64) -> Option<u8> {
-        let into_band = expiry - self.mark(0) + MARK_GAP / 2;
-        (into_band >= 0).then(|| (into_band / MARK_GAP).min(i64::from(MARKS) - 1) as u8)
+    /// Whether an expiry, of which this is the deadline, is at it.
+    pub fn is_reached_by(self, expiry: i64) -> bool {
+        expiry >= self.stop() - TOLERANCE
     }
-}
-
-/// Whether two readings can be of the same expiry.
-pub fn same_expiry(one: i64, other: i64) -> bool {
-    one.abs_diff(other) <= MARK_GAP as u64 / 2
 }

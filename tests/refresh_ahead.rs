@@ -1,4 +1,4 @@
-//! `refresh_ahead`: a fleet loads a hot value once per period.
+//! Early refresh: one reader in a fleet reloads a busy string before it expires.
 
 use std::sync::Mutex;
 use std::thread::sleep;
@@ -47,30 +47,27 @@ fn sixty_readers_on_three_sidecars_load_once_per_period() {
 }
 
 /// Reads until the miss comes.
-fn await_election(client: &mut Client) {
+fn await_miss(client: &mut Client) {
     eventually("a miss is given", || client.say("GET k") == "nil");
 }
 
-/// A sidecar with a window of nearly the whole period, and a key that is about to reach that window.
-fn elected(redis: &Redis, flags: &str) -> Sidecar {
-    let sidecar = Sidecar::start(redis, &format!("--hot * --max-keep 4s --refresh-ahead 3s {flags}"));
-    expire_at_deadline(redis);
+/// A sidecar that renews nothing, and keys that will be in their last 2 s after 4 s.
+fn refreshing(redis: &Redis, flags: &str) -> Sidecar {
+    let sidecar = Sidecar::start(redis, &format!("--hot * --max-keep 0s --refresh-ahead 2s {flags}"));
+    set_old_values(redis);
     sidecar
 }
 
-fn expire_at_deadline(redis: &Redis) {
-    for key in ["k", "k_memver"] {
-        let deadline = keepwarm::deadline::Deadline::of(key.as_bytes(), ms(3_600_000) / 1024, now() as i64 + 3200);
-        redis.client().must(&format!("SET {key} old; PEXPIREAT {key} {}", deadline.mark(0)));
-    }
+fn set_old_values(redis: &Redis) {
+    redis.client().must("SET k old PX 6500; SET k_memver old PX 6500");
 }
 
 #[test]
 fn a_caller_that_refills_with_nx_succeeds() {
     for (write, reply) in [("SET k new NX EX 60", "OK"), ("SETNX k new", "1")] {
         let redis = Redis::start();
-        let sidecar = elected(&redis, "--local-cache 1s");
-        await_election(&mut sidecar.client());
+        let sidecar = refreshing(&redis, "--local-cache 1s");
+        await_miss(&mut sidecar.client());
         let mut other = sidecar.client();
         assert_eq!(
             other.say(&format!("GET k; {write}; GET k; SET k newer NX; GET k")),
@@ -84,46 +81,45 @@ fn a_caller_that_refills_with_nx_succeeds() {
 #[test]
 fn a_refill_with_nx_spares_a_value_that_changed_and_borrows_no_right() {
     let redis = Redis::with("user weak on >pw ~* +@all -multi");
-    let sidecar = elected(&redis, "");
+    let sidecar = refreshing(&redis, "");
     let mut client = sidecar.client();
-    await_election(&mut client);
+    await_miss(&mut client);
     let mut weak = sidecar.client();
     assert_eq!(weak.must("AUTH weak pw").say("SET k new NX; STRLEN k"), "nil; 3");
-    await_election(&mut client);
+    await_miss(&mut client);
     redis.client().must("SET k theirs EX 60");
     assert_eq!(client.say("SET k ours NX; GET k"), "nil; theirs");
 }
 
 #[test]
-fn a_winner_that_never_writes_costs_two_more_elections_and_nothing_else() {
+fn a_winner_that_never_writes_costs_one_more_miss_and_nothing_else() {
     let redis = Redis::start();
-    let sidecar = elected(&redis, "");
+    let sidecar = refreshing(&redis, "");
     let (mut client, mut direct, mut made_up) = (sidecar.client(), redis.client(), 0);
     let deadline = direct.expiry("k").unwrap();
     eventually("the key expires", || {
-        let replies =
-            client.say("GET k; GET k_memver; MULTI; GET k; EXEC") + "; " + &direct.say("EXISTS k_memver; EXISTS k");
-        let [get, version, _, _, in_multi, version_exists, exists] = replies.split("; ").collect::<Vec<_>>()[..] else {
-            panic!()
-        };
+        let replies = client.say("GET k; GET k_memver") + "; " + &direct.say("EXISTS k_memver; EXISTS k");
+        let [get, version, version_exists, exists] = replies.split("; ").collect::<Vec<_>>()[..] else { panic!() };
         made_up += u32::from(get == "nil" && exists == "1");
-        assert!((version == "old" || version_exists == "0") && (in_multi == "[old]" || exists == "0"), "{replies}");
-        assert!(direct.expiry("k").is_none_or(|expiry| expiry < deadline + 32));
+        assert!(version == "old" || version_exists == "0", "{replies}");
+        assert!(direct.expiry("k").is_none_or(|expiry| expiry.abs_diff(deadline) <= 1));
         exists == "0"
     });
-    assert_eq!((made_up, sidecar.count("elections.miss_given")), (3, 3));
+    assert_eq!((made_up, sidecar.count("elections.miss_given")), (2, 2));
 }
 
 #[test]
-fn the_miss_is_in_the_connections_protocol_and_never_inside_a_watch() {
+fn the_miss_is_in_the_connections_protocol_and_never_inside_a_watch_or_a_transaction_that_writes() {
     use std::io::BufRead;
     let redis = Redis::start();
-    let sidecar = elected(&redis, "");
+    let sidecar = refreshing(&redis, "");
     let (mut client, mut watcher) = (sidecar.client(), sidecar.client());
+    let mut writer = sidecar.client();
     watcher.must("WATCH other");
     client.must("HELLO 3");
     eventually("a miss is given", || {
         assert_eq!(watcher.say("GET k"), "old");
+        assert!(writer.say("MULTI; GET k; SET other v; EXEC").ends_with("[old OK]"));
         client.send("GET k");
         let is_resp3_null = client.0.fill_buf().unwrap().starts_with(b"_\r\n");
         assert_eq!(client.read() == Reply::Null, is_resp3_null);
@@ -132,12 +128,12 @@ fn the_miss_is_in_the_connections_protocol_and_never_inside_a_watch() {
 }
 
 #[test]
-fn a_reload_that_leaves_a_rule_alone_keeps_its_election() {
-    let (redis, rule) = (Redis::start(), "[[rule]]\npattern = 'k'\nmax_keep = '4s'\nrefresh_ahead = '3s'\n");
+fn a_reload_that_leaves_a_rule_alone_keeps_its_refresh() {
+    let (redis, rule) = (Redis::start(), "[[rule]]\npattern = 'k'\nmax_keep = '0s'\nrefresh_ahead = '2s'\n");
     let sidecar = Sidecar::configured(&redis, rule);
-    expire_at_deadline(&redis);
+    set_old_values(&redis);
     let mut client = sidecar.client();
-    await_election(&mut client);
+    await_miss(&mut client);
     sidecar.reload(&format!("[[rule]]\npattern = 'other'\nmax_keep = '1h'\n{rule}"));
     assert_eq!(client.say("SET k new NX EX 60; GET k"), "OK; new");
 }

@@ -90,8 +90,16 @@ impl Explanation {
             Verdict::Unmatched if rules.rules.is_empty() => ("rule      none is configured".to_owned(), None),
             Verdict::Unmatched => ("rule      none matches".to_owned(), None),
         };
-        let rule = rule.filter(|rule| guard.is_none() && rule.config.max_keep != Keep::Never);
-        let outlook = expiry.map(|expiry| outlook(rule, key, expiry)).unwrap_or_default();
+        let rule = rule.filter(|_| guard.is_none());
+        let renewing = rule.filter(|rule| rule.config.max_keep != Keep::Never);
+        let mut outlook = expiry.map(|expiry| outlook(renewing, key, expiry)).unwrap_or_default();
+        if let Some(rule) = rule.filter(|rule| rule.config.takes_leases() && expiry.is_some()) {
+            let stretch = rounded(rule.refresh_stretch());
+            outlook.insert(
+                1,
+                format!("refresh   if it is a busy string, one reader reloads it up to {stretch} before it expires"),
+            );
+        }
         Self { upstream: String::new(), rule: line, history: Vec::new(), outlook }
     }
 }
@@ -109,22 +117,17 @@ fn outlook(rule: Option<&ActiveRule>, key: &[u8], expiry: Expiry) -> Vec<String>
 
 fn next_hit(active: &ActiveRule, key: &[u8], expiry: Expiry) -> String {
     let (rule, ttl) = (&active.config, |to: i64| span(to - expiry.at + expiry.ttl));
-    let action =
-        match [STEPS.start(), STEPS.end()].map(|&steps| plan(rule, active.refresh_window(), key, expiry, steps)) {
-            [Plan::Renew { to: least, .. }, Plan::Renew { to: most, .. }] if least < most => {
-                format!("renews it, to a TTL between {} and {}", ttl(least), ttl(most))
-            }
-            [Plan::Renew { to, .. }, _] => format!("renews it up to its deadline, a TTL of {}", ttl(to)),
-            [Plan::Elect { .. }, _] => "if a GET or MGET, starts an election, so that one reader reloads it".to_owned(),
-            [Plan::Leave { why: Event::AtDeadline, opens_in }, _] => {
-                let election = opens_in.map(|wait| format!("; an election opens in {}", rounded(wait)));
-                return format!("changes nothing: it is at its deadline{}", election.unwrap_or_default());
-            }
-            [Plan::Leave { why: Event::BelowMinTtl, .. }, _] => {
-                return "changes nothing: its TTL is under min_ttl".to_owned();
-            }
-            _ => return format!("changes nothing until the TTL is under {}", rounded(rule.renew_below)),
-        };
+    let action = match [STEPS.start(), STEPS.end()].map(|&steps| plan(rule, key, expiry, steps)) {
+        [Plan::Renew { to: least }, Plan::Renew { to: most }] if least < most => {
+            format!("renews it, to a TTL between {} and {}", ttl(least), ttl(most))
+        }
+        [Plan::Renew { to }, _] => format!("renews it up to its deadline, a TTL of {}", ttl(to)),
+        [Plan::Leave { why: Event::AtDeadline }, _] => return "changes nothing: it is at its deadline".to_owned(),
+        [Plan::Leave { why: Event::BelowMinTtl }, _] => {
+            return "changes nothing: its TTL is under min_ttl".to_owned();
+        }
+        _ => return format!("changes nothing until the TTL is under {}", rounded(rule.renew_below)),
+    };
     let heat =
         if rule.min_hits > 1 { format!(", if it makes {} within the window", rule.min_hits) } else { String::new() };
     format!("{}{action}{heat}", if rule.dry_run { "changes nothing in this dry run; a live rule " } else { "" })

@@ -102,7 +102,7 @@ async fn problems(
     if !redis.is_direct && config.rules.iter().any(|rule| rule.max_keep != Keep::Never) {
         say(
             "note  the server does not identify itself, so it is taken for a proxy: keepwarm will not rely on WATCH, \
-             which rules out min_ttl and early refreshes",
+             which rules out min_ttl",
         )?;
     }
     // No fault while clients stay in database 0, as most do and as a cluster's must.

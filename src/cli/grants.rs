@@ -21,7 +21,7 @@ impl Refusals {
     /// Tries a rule on a key that one of its patterns matches. Afterwards the connection is of no further use.
     pub async fn try_rule(&mut self, mut redis: RedisClient, rule: &Rule, pattern: &Glob) -> Result<(), Failure> {
         let (key, renews) = (pattern.example(), rule.max_keep != Keep::Never);
-        if !renews && !rule.holds_misses() && !rule.takes_leases() {
+        if !renews && !rule.follows_loads() {
             return Ok(());
         }
         let mut on_key = Batch::of("pttl", &[key]);

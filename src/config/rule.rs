@@ -135,9 +135,16 @@ impl Rule {
         self.stampede_protection || self.hold_misses.is_some()
     }
 
-    /// Whether it stores leases on the server.
+    /// Whether busy strings are reloaded before they expire. Every rule that takes leases does that.
+    #[inline]
     pub fn takes_leases(&self) -> bool {
-        self.stampede_protection
+        self.stampede_protection || self.refresh_ahead.is_some()
+    }
+
+    /// Whether its misses and writes have to be followed.
+    #[inline]
+    pub fn follows_loads(&self) -> bool {
+        self.holds_misses() || self.takes_leases()
     }
 
     fn contradiction(&self) -> Option<(&'static str, String)> {
@@ -161,14 +168,8 @@ impl Rule {
         if self.patterns.iter().all(|pattern| self.exclude.contains(pattern)) {
             return Some(("exclude", "leaves out every key that the pattern matches".to_owned()));
         }
-        let cause = match (self.refresh_ahead?, self.max_keep.period()) {
-            (_, None) => "needs a deadline, which a max_keep of \"0s\" or \"forever\" does not give".to_owned(),
-            (ahead, Some(period)) if ahead >= period => {
-                format!("must be shorter than the period ({})", rounded(period))
-            }
-            _ => return None,
-        };
-        Some(("refresh_ahead", cause))
+        let (ahead, period) = (self.refresh_ahead?, self.max_keep.period()?);
+        (ahead >= period).then(|| ("refresh_ahead", format!("must be shorter than the period ({})", rounded(period))))
     }
 
     /// What the rule is called in logs, metrics and the status page.

@@ -45,16 +45,9 @@ impl Features {
         let mut rng = SmallRng::seed_from_u64(seed);
         let (hasher, guards) = (KeyHasher(rng.random()), Arc::<Guards>::default());
         let rules = Arc::new(Rules::from_pointee(RuleSet::new(rules, None)?));
-        let stampede = Arc::new(Stampede::new(supervisor.clone(), rng.random()));
+        let stampede = Arc::new(Stampede::new(supervisor.clone(), guards.clone(), rng.random()));
         let insight = Arc::new(Insight::new(hasher));
-        let renewal = Renewal::new(
-            supervisor.clone(),
-            rules.clone(),
-            guards.clone(),
-            stampede.elections.clone(),
-            insight.clone(),
-            rng.random(),
-        );
+        let renewal = Renewal::new(supervisor.clone(), rules.clone(), guards.clone(), insight.clone(), rng.random());
         Ok(Self {
             clock: supervisor.clock,
             hasher,
@@ -90,7 +83,7 @@ impl Features {
             let (now, counters) = (self.clock.now(), &self.traffic.counters);
             self.guards.sweep(now);
             self.renewal.sweep(turn, now);
-            self.stampede.sweep(now);
+            self.stampede.sweep(turn, now);
             self.local_cache.store.sweep(turn, now);
             self.pool.iter().for_each(|pool| pool.sweep(now));
             self.insight.sweep(turn, &self.rules.load_full(), counters.get(Stat::Hit) + counters.get(Stat::Miss), now);

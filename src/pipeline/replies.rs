@@ -9,7 +9,7 @@ use crate::insight::Subject;
 use crate::renewal::Heat;
 use crate::resp::{Found, Read, Splice, Value, WriteKind};
 use crate::rules::Event;
-use crate::stampede::{Familiarity, HoldContext, MAX_HELD_BYTES, Miss};
+use crate::stampede::{Familiarity, Hit, HoldContext, MAX_HELD_BYTES, Miss};
 use crate::traffic::Stat;
 
 impl Pipeline {
@@ -29,7 +29,8 @@ impl Pipeline {
         holds.end_step(&holding, splice, cx.features.budget.allows(MAX_HELD_BYTES), has_more_keys);
         for miss in holds.settled.drain(..) {
             let touches = miss.kind != Read::GetAndExpire;
-            observe_read(client, &miss.key(), (miss.kind, miss.found), touches, &mut state.rng, cx);
+            let read = Observed { key: miss.key(), kind: miss.kind, found: miss.found, touches };
+            observe_read(client, &read, &mut state.rng, cx);
         }
         if !state.watches.is_empty() && !connection.is_watching() {
             cx.features.guards.unwatch(&mut state.watches);
@@ -40,17 +41,19 @@ impl Pipeline {
     }
 }
 
-/// Counts a read whose outcome the client is about to learn, and sets off what that calls for. A read that
-/// does not `touch` its key renews nothing. Returns what is known of a key that was hit and that a rule covers.
+/// One key of a read whose outcome the client is about to learn.
+pub(super) struct Observed<'a> {
+    pub key: Key<'a>,
+    pub kind: Read,
+    pub found: Found,
+    /// A hit that does not touch its key renews and refreshes nothing.
+    pub touches: bool,
+}
+
+/// Counts a read, and sets off what it calls for. Returns what is known of a key that was hit and that a rule covers.
 #[inline(always)]
-pub(super) fn observe_read(
-    client: &ClientContext,
-    key: &Key,
-    (kind, found): (Read, Found),
-    touches: bool,
-    rng: &mut SmallRng,
-    cx: &Context,
-) -> Option<Heat> {
+pub(super) fn observe_read(client: &ClientContext, read: &Observed, rng: &mut SmallRng, cx: &Context) -> Option<Heat> {
+    let &Observed { ref key, kind, found, touches } = read;
     let (Context { features, rules, now, .. }, is_hit) = (*cx, found == Found::Hit);
     let db = client.upstream().db;
     if kind == Read::Ttl {
@@ -65,7 +68,7 @@ pub(super) fn observe_read(
         return None;
     }
     if is_hit && touches {
-        let heat = features.renewal.hit(client, key, kind.is_get_or_mget(), rules, now)?;
+        let heat = features.renewal.hit(client, key, rules, now)?;
         let rule = &rules.rules[heat.rule];
         rule.count(Event::Hit);
         if heat.is_quiet {
@@ -75,12 +78,16 @@ pub(super) fn observe_read(
         if heat.is_first && rule.config.holds_misses() {
             features.stampede.first_hit(client, *key, now);
         }
+        if kind.is_get_or_mget() && rule.config.takes_leases() {
+            let hit = Hit { key: *key, rule, hits: heat.hits, is_first: heat.is_first };
+            features.stampede.consider_refresh(client, &hit, now);
+        }
         return Some(heat);
     }
     let position = rules.position_for_read(db, key.bytes)?;
     let rule = &rules.rules[position];
     rule.count(if is_hit { Event::Hit } else { Event::Miss });
-    if rule.config.holds_misses() && kind.may_wait() {
+    if rule.config.follows_loads() && kind.may_wait() {
         if is_hit {
             features.renewal.table.remember(client.on_node(*key), position, rules, now);
             features.stampede.first_hit(client, *key, now);
@@ -127,17 +134,6 @@ impl<'a> Observer<'a> {
         holds.miss(Miss::new(key, rule.clone(), familiarity, reply.kind, reply.found));
         true
     }
-
-    /// Whether this reader is the one to be told that the key is missing, so that it reloads it early.
-    #[inline]
-    fn is_elected(&self, client: &ClientContext, key: Key, reply: &ReadReply) -> bool {
-        let (Context { features, now, .. }, elections) = (*self.cx, &self.cx.features.stampede.elections);
-        let is_elected = reply.may_intervene && reply.kind.is_get_or_mget() && elections.take_miss(client, key, now);
-        if is_elected {
-            features.guards.missed(key, now);
-        }
-        is_elected
-    }
 }
 
 impl ReplyObserver for Observer<'_> {
@@ -154,13 +150,19 @@ impl ReplyObserver for Observer<'_> {
         if is_repeat {
             self.state.holds.read_again(key, reply.found);
         }
+        let read = Observed { key, kind: reply.kind, found: reply.found, touches: reply.touches };
         let heat = match is_repeat || (!is_hit && self.hold(client, key, &reply)) {
             true => None,
-            false => observe_read(client, &key, (reply.kind, reply.found), reply.touches, &mut self.state.rng, self.cx),
+            false => observe_read(client, &read, &mut self.state.rng, self.cx),
         };
         let heat = heat.map(|heat| (&*rules.rules[heat.rule], heat.hits));
-        if let Some((rule, _)) = heat.filter(|_| rules.enabled.early_refresh && self.is_elected(client, key, &reply)) {
+        if let Some((rule, _)) = heat
+            && reply.kind.is_get_or_mget()
+            && self.state.holds.is_in_group()
+            && features.stampede.take_early_miss(client, key, now)
+        {
             rule.count(Event::MissGiven);
+            features.guards.missed(key, now);
             self.state.holds.made_up_miss();
             features.stampede.miss_given(client, key, now);
             features.insight.early_miss(Subject::new(client.upstream().db, key), rule, now);
@@ -192,9 +194,8 @@ impl ReplyObserver for Observer<'_> {
     fn written(&mut self, client: &ClientContext, reply: WriteReply) {
         let (Context { features, rules, now, .. }, key) = (*self.cx, client.key(reply.key));
         features.renewal.written(client, key, now);
-        match reply.kind.stores() {
-            true => features.stampede.elections.written(client, key),
-            false => features.renewal.removed(client, key),
+        if !reply.kind.stores() {
+            features.renewal.removed(client, key);
         }
         if rules.enabled.local_cache {
             features.local_cache.store.forget(key.hash);
@@ -237,7 +238,7 @@ impl ReplyObserver for Observer<'_> {
     }
 
     fn injected(&mut self, tag: u8, reply: &Value) {
-        self.state.refill.reply(&self.cx.features.stampede, tag, reply);
+        self.state.refill.reply(&self.cx.features.stampede, tag, reply, self.cx.now);
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::replies::observe_read;
+use super::replies::{Observed, observe_read};
 use super::{Context, Pipeline};
 use crate::connection::{Effect, MAX_BYTES, Prefix};
 use crate::jitter;
@@ -164,13 +164,13 @@ impl Pipeline {
     /// Answers a GET or MGET from the local cache, if every key has an entry.
     #[inline]
     fn answer_locally(&mut self, kind: Read, request: &Request, cx: &Context) -> bool {
-        let (is_stalled, elections) = (self.is_stalled(), &cx.features.stampede.elections);
+        let (is_stalled, stampede) = (self.is_stalled(), &cx.features.stampede);
         let (Self { connection, state, .. }, now) = (self, cx.now);
         let Some(cache) = state.cache.as_mut().filter(|_| !is_stalled) else { return false };
         state.groups.close(connection);
         // A reader that is owed an early miss gets it with the server's reply.
         if !cache.answer(&cx.features.local_cache, connection, (kind, request), now, |client, key| {
-            !elections.owes_miss(client, key, now)
+            !stampede.owes_miss(client, key, now)
         }) {
             return false;
         }
@@ -178,7 +178,8 @@ impl Pipeline {
         state.groups.barrier(connection);
         let client = connection.client();
         for key in kind.keys(request) {
-            let heat = observe_read(client, &client.key(key), (kind, Found::Hit), true, &mut state.rng, cx);
+            let read = Observed { key: client.key(key), kind, found: Found::Hit, touches: true };
+            let heat = observe_read(client, &read, &mut state.rng, cx);
             heat.inspect(|heat| cx.rules.rules[heat.rule].count(Event::LocalHit));
         }
         true
@@ -200,7 +201,7 @@ impl Pipeline {
             Command::Read(Read::Exists) | Command::Harmless
                 if cx.rules.enabled.early_refresh && request.arg_is(0, "exists") =>
             {
-                all_keys.for_each(|key| cx.features.stampede.elections.spare(key, cx.now));
+                all_keys.for_each(|key| cx.features.stampede.refreshes.wins.spare(key, cx.now));
             }
             _ => {}
         }
@@ -218,7 +219,7 @@ impl Pipeline {
     fn wants_whole(&self, request: &Request, size: usize, cx: &Context) -> bool {
         let (client, enabled) = (self.connection.client(), cx.rules.enabled);
         let may_amend = |key| {
-            cx.features.stampede.elections.hidden_expiry(client, client.key(key)).is_some()
+            cx.features.stampede.refreshes.wins.hidden_expiry(client, client.key(key)).is_some()
                 || (enabled.jitter
                     && cx.rules.find(self.connection.known_db(), key).is_some_and(|rule| rule.config.jitter.is_some()))
         };

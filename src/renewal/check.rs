@@ -10,7 +10,6 @@ use crate::clock::Moment;
 use crate::context::{ClientContext, Key, KeyId, UpstreamKey};
 use crate::insight::Subject;
 use crate::rules::{ActiveRule, Event};
-use crate::stampede::Win;
 use crate::upstream::{Failure, Job, Priority, Target, Worker};
 
 /// How soon a key is looked at again after something overtook its check.
@@ -27,13 +26,10 @@ pub struct Check {
     pub target: Target,
     pub rule: Arc<ActiveRule>,
     hash: u64,
-    /// The key on the node where it was read, and in its database on any node.
+    /// The key on the node where it was read.
     id: KeyId,
-    id_in_db: KeyId,
     priority: Priority,
     is_urgent: bool,
-    /// Whether its reader could have been given an early miss.
-    may_elect: bool,
     is_claimed: bool,
     /// What the last look found, and what is to be written.
     pub planned: Option<(Expiry, Plan)>,
@@ -69,28 +65,16 @@ impl Renewal {
         key: Key,
         rule: &Arc<ActiveRule>,
         Urgency { priority, is_urgent }: Urgency,
-        may_elect: bool,
         now: Moment,
     ) {
-        let (id, id_in_db, hash) = (client.on_node(key), client.in_db(key), key.hash);
+        let (id, hash) = (client.on_node(key), key.hash);
         if self.workers.is_full(priority) {
             rule.count(Event::Shed);
             self.insight.decided(Subject::new(client.upstream().db, key), rule, Event::Shed, None, now);
             return self.table.shed(id, plan::check_interval(&rule.config), now);
         }
         let (target, rule) = (Target::new(client.upstream().db, key.bytes), rule.clone());
-        let check = Check {
-            target,
-            rule,
-            hash,
-            id,
-            id_in_db,
-            priority,
-            is_urgent,
-            may_elect,
-            is_claimed: false,
-            planned: None,
-        };
+        let check = Check { target, rule, hash, id, priority, is_urgent, is_claimed: false, planned: None };
         self.submit_or_shed(client.upstream(), check, now);
     }
 
@@ -136,12 +120,8 @@ impl Renewal {
             (Ok(real), _) if rule.dry_run => self.dry_run.expiry(check.id, real),
             (Ok(expiry), _) => expiry,
         };
-        match plan::plan(rule, check.rule.refresh_window(), key, expiry, steps) {
-            Plan::Leave { why, opens_in } => {
-                let why = if matches!(check.planned, Some((_, Plan::Elect { .. }))) { Event::Lost } else { why };
-                Decision::Settle(why, plan::next_look(rule, key, expiry, opens_in), Some(expiry))
-            }
-            Plan::Elect { .. } if !check.may_elect => Decision::Settle(Event::AtDeadline, retry, Some(expiry)),
+        match plan::plan(rule, key, expiry, steps) {
+            Plan::Leave { why } => Decision::Settle(why, plan::next_look(rule, key, expiry), Some(expiry)),
             plan => Decision::Write(expiry, plan),
         }
     }
@@ -150,24 +130,13 @@ impl Renewal {
     pub(super) fn carried_out(&self, check: &Check, now: Moment) {
         let (rule, key, is_dry) = (&check.rule.config, &*check.target.key, check.rule.config.dry_run);
         match check.planned {
-            Some((before, Plan::Renew { to, opens_in })) => {
+            Some((before, Plan::Renew { to })) => {
                 let expiry = before.moved_to(to);
                 if is_dry {
                     self.dry_run.record(check.id, expiry, now);
                 }
                 let event = if is_dry { Event::WouldRenew } else { Event::Renewed };
-                self.settle(check, event, plan::next_look(rule, key, expiry, opens_in), Some(expiry), now);
-            }
-            // The winner would reload the key, which is then not elected again before this deadline.
-            Some((expiry, Plan::Elect { .. })) if is_dry => {
-                self.report(check, Event::WouldElect, None, now);
-                self.table.settle(check.id, State::Unknown, plan::span(expiry.ttl) + RETRY, now);
-            }
-            Some((expiry, Plan::Elect { to, valid })) => {
-                let (rule, reader, was_redirected) = (check.rule.clone(), check.id, check.target.was_redirected());
-                let win = Win { key: key.into(), rule, reader, was_redirected, mark: to, turn_ends: now + valid };
-                self.elections.won(check.id_in_db, win);
-                self.settle(check, Event::Won, valid + Duration::from_millis(1), Some(expiry), now);
+                self.settle(check, event, plan::next_look(rule, key, expiry), Some(expiry), now);
             }
             _ => self.give_up(check, Event::NotDue, now),
         }
@@ -175,8 +144,7 @@ impl Renewal {
 
     /// Ends a check whose planned write changed nothing, because the key had changed.
     pub(super) fn overtaken(&self, check: &Check, now: Moment) {
-        let event = if matches!(check.planned, Some((_, Plan::Elect { .. }))) { Event::Lost } else { Event::Changed };
-        self.settle(check, event, RETRY.min(plan::check_interval(&check.rule.config)), None, now);
+        self.settle(check, Event::Changed, RETRY.min(plan::check_interval(&check.rule.config)), None, now);
     }
 
     /// Ends a check that the server refused, or hands it to the node that a redirect names.
@@ -206,10 +174,7 @@ impl Renewal {
 
     pub(super) fn settle(&self, check: &Check, event: Event, wait: Duration, expiry: Option<Expiry>, now: Moment) {
         self.report(check, event, expiry, now);
-        let is_urgent = expiry.is_some_and(|expiry| {
-            let window = check.rule.refresh_window().unwrap_or_default();
-            plan::span(expiry.ttl) < wait + window + LITTLE_TIME
-        });
+        let is_urgent = expiry.is_some_and(|expiry| plan::span(expiry.ttl) < wait + LITTLE_TIME);
         self.table.settle(check.id, if is_urgent { State::Urgent } else { State::Known }, wait, now);
     }
 }

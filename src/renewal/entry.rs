@@ -58,7 +58,7 @@ pub enum State {
     Unknown,
     /// Its expiry is known, and says when it is due.
     Known,
-    /// The same, and the check then cannot wait: an election opens, or little time is left.
+    /// The same, and the check then cannot wait, since little time is left.
     Urgent,
     /// It waits for its first check, or for a later one.
     QueuedUnknown,

@@ -27,7 +27,6 @@ use crate::context::{ClientContext, Key};
 use crate::insight::Insight;
 use crate::resp::{Read, Request};
 use crate::rules::{Guards, RuleSet, Rules};
-use crate::stampede::Elections;
 use crate::upstream::{Supervisor, Workers};
 use check::Check;
 
@@ -36,7 +35,6 @@ pub struct Renewal {
     pub workers: Workers<Check>,
     rules: Arc<Rules>,
     guards: Arc<Guards>,
-    elections: Arc<Elections>,
     insight: Arc<Insight>,
     dry_run: dry_run::DryRun,
     /// Seeds the random steps.
@@ -48,12 +46,11 @@ impl Renewal {
         supervisor: Arc<Supervisor>,
         rules: Arc<Rules>,
         guards: Arc<Guards>,
-        elections: Arc<Elections>,
         insight: Arc<Insight>,
         seed: u64,
     ) -> Self {
         let (table, dry_run) = Default::default();
-        Self { table, workers: Workers::new(supervisor), rules, guards, elections, insight, dry_run, seed }
+        Self { table, workers: Workers::new(supervisor), rules, guards, insight, dry_run, seed }
     }
 
     /// Prepares for the hits that a read may bring.
@@ -62,23 +59,15 @@ impl Renewal {
     }
 
     /// Counts a hit, and queues a check if the key is due for one. It is `None` if no rule covers the key.
-    /// `may_elect` says whether the reader could have been given an early miss.
     #[inline(always)]
-    pub fn hit(
-        self: &Arc<Self>,
-        client: &ClientContext,
-        key: &Key,
-        may_elect: bool,
-        rules: &RuleSet,
-        now: Moment,
-    ) -> Option<Heat> {
+    pub fn hit(self: &Arc<Self>, client: &ClientContext, key: &Key, rules: &RuleSet, now: Moment) -> Option<Heat> {
         let id = client.on_node(*key);
         let heat = match self.table.hit(id, rules, now) {
             Some(heat) => heat,
             None => self.table.first_hit(id, rules.position_for_read(client.upstream().db, key.bytes)?, rules, now),
         };
         if let Some(urgency) = heat.check {
-            self.queue_check(client, *key, &rules.rules[heat.rule], urgency, may_elect, now);
+            self.queue_check(client, *key, &rules.rules[heat.rule], urgency, now);
         }
         Some(heat)
     }

@@ -15,7 +15,7 @@ use tokio::time::{sleep_until, timeout_at};
 use super::Renewal;
 use super::check::{Check, Decision};
 use super::expiries::{Expiries, Written};
-use super::plan::{self, Plan, STEPS};
+use super::plan::{self, STEPS};
 use crate::clock::{Clock, Moment};
 use crate::rules::Event;
 use crate::traffic::Stat;
@@ -148,15 +148,13 @@ impl<'a> RenewalSession<'a> {
 
     /// Returns a check whose write may be a plain `PEXPIREAT GT`. Any other waits for a conditional write, or ends here.
     fn route(&mut self, check: Check, now: Moment) -> Option<Check> {
-        let ((expiry, plan), rule) = (check.planned?, &check.rule);
-        let is_renewal = matches!(plan, Plan::Renew { .. });
-        let wait = plan::wait_for_plain_write(&rule.config, rule.refresh_window(), &check.target.key, expiry);
-        match wait.filter(|_| is_renewal && self.server.has_gt()) {
+        let ((expiry, _), rule) = (check.planned?, &check.rule);
+        let wait = plan::wait_for_plain_write(&rule.config, &check.target.key, expiry);
+        match wait.filter(|_| self.server.has_gt()) {
             _ if rule.config.dry_run => self.renewal.carried_out(&check, now),
             Some(Duration::ZERO) => return Some(check),
             _ if self.server.redis.is_direct => {
-                let patience = if is_renewal { plan::span(expiry.ttl) / GATHER_SHARE } else { Duration::ZERO };
-                let due = now + patience.min(LONGEST_CONDITIONAL_GATHER);
+                let due = now + LONGEST_CONDITIONAL_GATHER.min(plan::span(expiry.ttl) / GATHER_SHARE);
                 self.conditional_due = Some(self.conditional_due.map_or(due, |sooner| sooner.min(due)));
                 self.conditional.push(check);
             }
@@ -164,7 +162,7 @@ impl<'a> RenewalSession<'a> {
             None => {
                 let node = &self.queue.endpoint.upstream.node;
                 let cause = Failure::NeedsWatch;
-                self.renewal.workers.supervisor.warn(format!("no early refresh or min_ttl on {node}: {cause}"));
+                self.renewal.workers.supervisor.warn(format!("no renewal under min_ttl on {node}: {cause}"));
                 self.renewal.give_up(&check, Event::NeedsWatch, now);
             }
         }

@@ -21,7 +21,7 @@ events! {
         Unreachable "unreachable", LoginRefused "login", NoPermission "noperm", ReadOnly "readonly",
         Loading "loading", OutOfMemory "oom", OtherFailure "other"
     }
-    "elections" by "outcome", "Elections for an early refresh, and what became of those won" {
+    "elections" by "outcome", "Requests for the lease of an early refresh, and what became of those won" {
         Won "won", Lost "lost", MissGiven "miss_given", Refilled "refilled", Abandoned "abandoned"
     }
     "holds" by "outcome", "Reads that waited for a key to be loaded, by how the wait ended" {
@@ -58,7 +58,6 @@ impl Event {
         match self {
             Self::Renewed => "renewed",
             Self::WouldRenew => "not renewed, since this is a dry run",
-            Self::WouldElect => "no election held, since this is a dry run",
             Self::NotDue => "not renewed: its TTL is above renew_below",
             Self::AtDeadline => "not renewed: it is at its deadline",
             Self::Gone => "not renewed: it no longer existed",
@@ -78,8 +77,6 @@ impl Event {
             Self::Loading => "check failed: the server was loading its data",
             Self::OutOfMemory => "check failed: the server is out of memory",
             Self::OtherFailure => "check failed",
-            Self::Won => "won the election for an early refresh",
-            Self::Lost => "lost the election for an early refresh",
             Self::MissGiven => "gave one reader an early miss",
             _ => self.label().unwrap_or(self.family().name),
         }

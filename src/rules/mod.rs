@@ -26,6 +26,12 @@ pub use matcher::{LEASE_PREFIX, Matcher, Verdict};
 use crate::config::Rule;
 use crate::counters::Counters;
 
+/// Each try that fails is a failed request, so there are few.
+const REFRESH_TRIES: u32 = 2;
+
+/// A turn includes the wait for the key's next reader, and serves for loads that have not been measured yet.
+const SHORTEST_REFRESH_TURN: Duration = Duration::from_millis(500);
+
 /// The current rules. Features load it once for each piece of work.
 pub type Rules = arc_swap::ArcSwap<RuleSet>;
 
@@ -53,11 +59,15 @@ impl ActiveRule {
         self.is_retired.load(Relaxed)
     }
 
-    /// How long before a deadline one reader is made to reload a key, if that is done at all.
-    pub fn refresh_window(&self) -> Option<Duration> {
-        let measured =
-            || Some(Duration::from_secs(3).max(6 * self.loads.usual()).min(self.config.max_keep.period()? / 2));
-        self.config.refresh_ahead.or_else(|| self.config.stampede_protection.then(measured).flatten())
+    /// How long before its expiry a busy string is reloaded, unless it lives too briefly for that.
+    pub fn refresh_stretch(&self) -> Duration {
+        self.config.refresh_ahead.unwrap_or_else(|| REFRESH_TRIES * self.refresh_turn())
+    }
+
+    /// How long a reader has to reload a key, before another is given a try.
+    pub fn refresh_turn(&self) -> Duration {
+        let by_setting = self.config.refresh_ahead.map_or(Duration::ZERO, |ahead| ahead / REFRESH_TRIES);
+        by_setting.max(2 * self.loads.usual()).max(SHORTEST_REFRESH_TURN)
     }
 }
 
@@ -89,8 +99,8 @@ impl RuleSet {
         let any = |wants: fn(&Rule) -> bool| configs.iter().any(wants);
         let enabled = Enabled {
             rules: !configs.is_empty(),
-            early_refresh: any(|rule| rule.stampede_protection || rule.refresh_ahead.is_some()),
-            groups: any(Rule::holds_misses),
+            early_refresh: any(Rule::takes_leases),
+            groups: any(Rule::follows_loads),
             jitter: any(|rule| rule.jitter.is_some()),
             local_cache: any(|rule| rule.local_cache.is_some()),
         };

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use super::Stampede;
 use super::flight::{Flight, FlightEvent, Lease};
+use super::refresh::{Candidate, Finding};
 use crate::clock::Moment;
 use crate::context::UpstreamKey;
 use crate::resp::{Body, Value};
@@ -67,18 +68,23 @@ pub enum Question {
     /// read values. A lease that changes hands in the round trip before the DEL costs one load.
     IsOurs(Expiry),
     Release,
+    /// Take the lease for an early refresh, for so long, and look at the key. It is never released: its expiry is the
+    /// next try.
+    Claim(Duration),
 }
 
 /// Who is told the answer.
 #[derive(Clone)]
 pub enum Asker {
     Flight(Arc<Flight>),
+    Refresh(Arc<Candidate>),
 }
 
 impl Asker {
     fn rule(&self) -> &ActiveRule {
         match self {
             Self::Flight(flight) => &flight.rule,
+            Self::Refresh(candidate) => &candidate.rule,
         }
     }
 }
@@ -156,7 +162,10 @@ fn consequence(job: &LeaseJob, from: &UpstreamKey) -> String {
     match job.question {
         Question::IsOurs(_) | Question::Release => format!("cannot release leases on {}, so they expire", from.node),
         _ if job.asker.rule().config.takes_leases() => {
-            format!("cannot take leases on {}, so each sidecar loads a missing key by itself", from.node)
+            format!(
+                "cannot take leases on {}, so nothing is refreshed early and each sidecar loads by itself",
+                from.node
+            )
         }
         _ => format!("cannot look at keys on {}, so only a write through this sidecar ends a wait", from.node),
     }
@@ -203,6 +212,7 @@ impl Stampede {
     pub(super) fn ask(self: &Arc<Self>, asker: Asker, question: Question, now: Moment) {
         let (upstream, key) = match &asker {
             Asker::Flight(flight) => (&flight.upstream, &flight.key),
+            Asker::Refresh(candidate) => (&candidate.upstream, &candidate.key),
         };
         let job = LeaseJob { target: Target::new(upstream.db, key), asker: asker.clone(), question };
         self.submit_or_fail(upstream, job, now);
@@ -227,7 +237,7 @@ impl Stampede {
         for (job, count) in jobs.drain(..).zip(counts) {
             let own: Vec<_> = replies.by_ref().take(count).collect();
             match own.into_iter().collect() {
-                Ok(replies) => self.answered(job, &Answers { replies, asked, now: clock.now() }),
+                Ok(replies) => self.answered(&job, &Answers { replies, asked, now: clock.now() }),
                 Err(failure) => {
                     // A refusal will be the same for the next key, so the worker backs off and no reader waits for it.
                     let is_release = matches!(job.question, Question::IsOurs(_) | Question::Release);
@@ -246,12 +256,13 @@ impl Stampede {
         let (target, key) = (&job.target, &*job.target.key);
         let suffix = match job.question {
             Question::Elect => ":check",
+            Question::Claim(_) => ":refresh",
             _ => "",
         };
         let lease = lease_key(key, suffix, mode);
         let before = batch.answers();
         let length = match job.question {
-            Question::Acquire(length) => Some(length),
+            Question::Acquire(length) | Question::Claim(length) => Some(length),
             Question::Elect => Some(CHECK_LEASE),
             _ => None,
         };
@@ -259,7 +270,7 @@ impl Stampede {
             batch.add_for(target, "set", &[&lease, self.holder.as_bytes(), b"NX", b"PX", millis.as_bytes()]);
         }
         match job.question {
-            Question::Acquire(_) | Question::Key => batch.add_for(target, "pttl", &[key]),
+            Question::Acquire(_) | Question::Claim(_) | Question::Key => batch.add_for(target, "pttl", &[key]),
             Question::KeyAndLease => batch.add_for(target, "pttl", &[&lease]).add_for(target, "pttl", &[key]),
             Question::Elect | Question::IsOurs(_) => batch.add_for(target, "pttl", &[&lease]),
             Question::Release => batch.add_for(target, "del", &[&lease]),
@@ -267,9 +278,15 @@ impl Stampede {
         batch.answers() - before
     }
 
-    fn answered(self: &Arc<Self>, job: LeaseJob, answers: &Answers) {
-        let Asker::Flight(flight) = &job.asker;
-        let event = match job.question {
+    fn answered(self: &Arc<Self>, job: &LeaseJob, answers: &Answers) {
+        match &job.asker {
+            Asker::Flight(flight) => self.tell_flight(flight, job.question, answers),
+            Asker::Refresh(candidate) => self.found(candidate, finding(job.question, answers), answers.now),
+        }
+    }
+
+    fn tell_flight(self: &Arc<Self>, flight: &Arc<Flight>, question: Question, answers: &Answers) {
+        let event = match question {
             Question::Acquire(length) => {
                 let (is_won, exists) = (answers.is_won(), answers.exists(1));
                 flight.rule.count(match (exists, is_won) {
@@ -295,21 +312,35 @@ impl Stampede {
             }
             Question::IsOurs(ours) => {
                 if answers.expiry(0).is_some_and(|expiry| expiry.agrees_with(ours)) {
-                    self.ask(job.asker, Question::Release, answers.now);
+                    self.ask(Asker::Flight(flight.clone()), Question::Release, answers.now);
                 }
                 return;
             }
-            Question::Release => return,
+            Question::Release | Question::Claim(_) => return,
         };
         self.advance(flight, event, answers.now);
     }
 
     fn unanswered(self: &Arc<Self>, job: &LeaseJob, now: Moment) {
-        let Asker::Flight(flight) = &job.asker;
-        if matches!(job.question, Question::Acquire(_)) {
-            flight.rule.count(Event::LeaseFailed);
+        if matches!(job.question, Question::Acquire(_) | Question::Claim(_)) {
+            job.asker.rule().count(Event::LeaseFailed);
         }
-        self.advance(flight, FlightEvent::Failed, now);
+        match &job.asker {
+            Asker::Flight(flight) => self.advance(flight, FlightEvent::Failed, now),
+            Asker::Refresh(candidate) => self.found(candidate, Finding::Failed, now),
+        }
+    }
+}
+
+/// What the answers say about a candidate for a refresh. The last is its PTTL.
+fn finding(question: Question, answers: &Answers) -> Finding {
+    let last = answers.replies.len() - 1;
+    match (question, answers.expiry(last)) {
+        (_, None) if answers.exists(last) => Finding::Persistent,
+        (_, None) => Finding::Absent,
+        (Question::Claim(_), Some(expiry)) if answers.is_won() => Finding::Won(expiry),
+        (Question::Claim(_), Some(_)) => Finding::Lost,
+        (_, Some(expiry)) => Finding::Expiring(expiry),
     }
 }
 
@@ -320,7 +351,7 @@ mod tests {
     #[test]
     fn a_lease_is_in_the_slot_of_its_key() {
         for key in ["product:1", "{user:1}:cart", "a{b", "a}b", "a{}b", "{}", "}{", ""].map(str::as_bytes) {
-            for suffix in ["", ":check"] {
+            for suffix in ["", ":check", ":refresh"] {
                 let lease = lease_key(key, suffix, Mode::Cluster);
                 assert!(lease.starts_with(LEASE_PREFIX) && redis_keyslot(&lease) == redis_keyslot(key), "{key:?}");
             }

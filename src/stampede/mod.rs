@@ -12,38 +12,37 @@
 //! | Requests that arrive together keep their order | `hold/groups`, `hold/backlog` |
 //!
 //! `flight` is the sidecar's side of a missing key, and `hold` one connection's. `lease` extends a flight's choices
-//! to the whole fleet.
+//! to the whole fleet. `refresh` spares readers the wait, by reloading a busy key before it expires.
 
 mod cool_offs;
-mod elections;
 mod flight;
 mod hold;
 mod lease;
 mod limits;
 mod miss;
 mod recent;
-mod refill;
+mod refresh;
 
 use std::sync::Arc;
 
-pub use elections::{Elections, Win};
 pub use flight::Familiarity;
 pub use hold::{Groups, HeldReplies, HoldContext, MAX_HELD_BYTES};
-pub use lease::{LEASE_GRANTS, LEASE_GRANTS_ON_REDIS_6, lease_key};
+pub use lease::{Expiry, LEASE_GRANTS, LEASE_GRANTS_ON_REDIS_6, lease_key};
 pub use limits::Library;
 pub use miss::Miss;
-pub use refill::Refill;
+pub use refresh::{Candidate, Hit, Refill};
 
 use crate::clock::Moment;
 use crate::connection::WriteReply;
 use crate::context::{ClientContext, Key};
 use crate::resp::WriteKind;
-use crate::rules::RuleSet;
+use crate::rules::{Guards, RuleSet};
 use crate::upstream::{Supervisor, Workers};
 use flight::FlightEvent;
 
 pub struct Stampede {
-    pub elections: Arc<Elections>,
+    pub refreshes: refresh::Refreshes,
+    guards: Arc<Guards>,
     workers: Workers<lease::LeaseJob>,
     flights: flight::Flights,
     recent: recent::RecentMisses,
@@ -54,9 +53,10 @@ pub struct Stampede {
 }
 
 impl Stampede {
-    pub fn new(supervisor: Arc<Supervisor>, seed: u64) -> Self {
+    pub fn new(supervisor: Arc<Supervisor>, guards: Arc<Guards>, seed: u64) -> Self {
         Self {
-            elections: Arc::default(),
+            refreshes: Default::default(),
+            guards,
             workers: Workers::new(supervisor),
             flights: Default::default(),
             recent: Default::default(),
@@ -108,6 +108,9 @@ impl Stampede {
             }
             return flight.is_some();
         }
+        if write.kind.stores() {
+            self.refreshes.wins.written(client, key);
+        }
         // Even a write that is refused shows that its load has ended.
         if write.kind.stores()
             && let Some(began) = self.recent.forget(id, now)
@@ -123,7 +126,7 @@ impl Stampede {
         flight.inspect(|flight| self.advance(flight, event, now)).is_some()
     }
 
-    pub fn sweep(&self, now: Moment) {
-        self.elections.sweep(now);
+    pub fn sweep(&self, turn: usize, now: Moment) {
+        self.refreshes.sweep(turn, now);
     }
 }

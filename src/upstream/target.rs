@@ -20,10 +20,6 @@ impl Target {
         Self { key: key.into(), db, is_asking: false, redirects: 0 }
     }
 
-    pub fn was_redirected(&self) -> bool {
-        self.redirects > 0
-    }
-
     /// Where to try next, if `failure` is a redirect by the node of `from` and there have not been too many.
     pub fn follow(&mut self, failure: &Failure, from: &UpstreamKey) -> Option<UpstreamKey> {
         let (node, is_asking) = failure.redirect(&from.node).filter(|_| self.redirects < MAX_REDIRECTS)?;

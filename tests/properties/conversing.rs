@@ -13,7 +13,7 @@ use keepwarm::context::{ClientContext, UpstreamKey};
 use keepwarm::pipeline::{Context, Features, Pipeline};
 use keepwarm::resp::Splice;
 use keepwarm::rules::Event;
-use keepwarm::stampede::Win;
+use keepwarm::stampede::{Candidate, Expiry};
 use keepwarm::transport::Stream;
 use keepwarm::upstream::{Connect, Supervisor};
 
@@ -136,10 +136,8 @@ fn converse_with_edits(requests: &[u8], replies: &[u8], cuts: &[u8]) {
     Conversation::run(EDITS, |talk| {
         let client = ClientContext::new(1, upstream(), talk.features.hasher);
         let (key, rule) = (client.key(b"b"), talk.features.rules.load().rules[1].clone());
-        let turn_ends = talk.now + Duration::from_hours(1);
-        let win =
-            Win { key: key.bytes.into(), rule, reader: client.on_node(key), was_redirected: false, mark: 1, turn_ends };
-        talk.features.stampede.elections.won(client.in_db(key), win);
+        let expiry = Expiry::new(Duration::from_hours(1), talk.now, talk.now);
+        talk.features.stampede.refreshes.wins.add(&Candidate::new(&client, key, rule), expiry, expiry.latest);
         let (early, late) = requests.split_at(requests.len() / 2);
         let mut unsent = feed(early, cuts, |input| talk.offer(true, input, false));
         let mut late = Some(late);

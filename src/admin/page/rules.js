@@ -14,8 +14,9 @@ const EFFECTS = [
   ["misses", "misses"],
   ["checks", "TTL checks", "", "Times that keepwarm asked the server for a TTL"],
   ["renewals", "renewed", "warm"],
-  ["elections.miss_given", "early reloads", "warm", "One reader was made to reload a value before its deadline"],
+  ["elections.miss_given", "early reloads", "warm", "One reader was made to reload a value before it expired"],
   ["holds.filled", "waited for a load", "warm", "Reads that missed, waited, and got the value"],
+  ["holds.checked", "checked a load", "warm", "Reads that waited, and then loaded the value again in case of an edit"],
   ["jittered_writes", "jittered", "warm"],
   ["local_hits", "answered locally", "warm"],
   ["dry_run.renewal", "would renew", "violet"],
@@ -34,8 +35,8 @@ const EFFECTS = [
   ["renewals_failed", "failed", "red"],
 ];
 
-/** A lease is taken, its key is looked at, and it is released. */
-const COMMANDS_PER_LEASE = 3;
+/** A lease is taken and its key is looked at. Then it is looked at itself, and released. */
+const COMMANDS_PER_LEASE = 4;
 
 /** @param {Rule} rule */
 export function ruleItem(rule) {

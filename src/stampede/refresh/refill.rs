@@ -6,11 +6,11 @@
 
 use std::time::Duration;
 
-use super::Stampede;
 use crate::clock::Moment;
 use crate::connection::Connection;
-use crate::deadline::same_expiry;
 use crate::resp::{Request, SetOptions, Splice, TtlWrite, Value};
+use crate::stampede::Stampede;
+use crate::stampede::lease::Expiry;
 use crate::traffic::Stat;
 
 /// The longest that a write is parked. A client that reads no replies until it has sent all its
@@ -22,8 +22,6 @@ const PARK_TIMEOUT: Duration = Duration::from_millis(250);
 #[repr(u8)]
 enum Step {
     Watch,
-    ExpireTime,
-    Time,
     Ttl,
     Multi,
     Ignored,
@@ -40,11 +38,11 @@ pub enum Refill {
 
 pub struct ParkedWrite {
     key: Vec<u8>,
-    hidden_expiry: i64,
-    until: Moment,
+    hidden_expiry: Expiry,
+    since: Moment,
     is_watched: bool,
-    server_time: Option<i64>,
-    expiry: Option<i64>,
+    /// That of the value which the key has now.
+    expiry: Option<Expiry>,
     /// Whether WATCH and MULTI were accepted, once that is known.
     is_guarded: Option<bool>,
 }
@@ -58,7 +56,7 @@ impl Refill {
     #[inline]
     pub fn alarm(&self) -> Option<Moment> {
         match self {
-            Self::Parked(write) => Some(write.until),
+            Self::Parked(write) => Some(write.since + PARK_TIMEOUT),
             _ => None,
         }
     }
@@ -74,7 +72,7 @@ impl Refill {
         now: Moment,
     ) -> bool {
         if matches!(std::mem::take(self), Self::Released)
-            || stampede.elections.is_empty()
+            || stampede.refreshes.wins.is_empty()
             || !connection.may_intervene()
         {
             return false;
@@ -83,47 +81,30 @@ impl Refill {
             || (write == TtlWrite::Set && SetOptions::from(3, request).is_some_and(|set| set.nx));
         let Some(key) = request.arg(1).filter(|_| is_nx && connection.pending.room() > 0) else { return false };
         let client = connection.client();
-        let Some(hidden_expiry) = stampede.elections.hidden_expiry(client, client.key(key)) else { return false };
-        // Redis 6 lacks the first way to read an expiry, and an ACL user may lack the second.
-        let look: [(_, &[&[u8]]); _] = [
-            (Step::Watch, &[b"WATCH", key]),
-            (Step::ExpireTime, &[b"PEXPIRETIME", key]),
-            (Step::Time, &[b"TIME"]),
-            (Step::Ttl, &[b"PTTL", key]),
-            (Step::Multi, &[b"MULTI"]),
-        ];
-        look.into_iter().for_each(|(step, command)| inject(stampede, connection, step, command, splice));
-        let (key, until) = (key.to_vec(), now + PARK_TIMEOUT);
-        let (server_time, expiry, is_guarded) = Default::default();
-        *self = Self::Parked(Box::new(ParkedWrite {
-            key,
-            hidden_expiry,
-            until,
-            is_watched: false,
-            server_time,
-            expiry,
-            is_guarded,
-        }));
+        let Some(hidden_expiry) = stampede.refreshes.wins.hidden_expiry(client, client.key(key)) else { return false };
+        inject(stampede, connection, Step::Watch, &[b"WATCH", key], splice);
+        inject(stampede, connection, Step::Ttl, &[b"PTTL", key], splice);
+        inject(stampede, connection, Step::Multi, &[b"MULTI"], splice);
+        let key = key.to_vec();
+        let write = ParkedWrite { key, hidden_expiry, since: now, is_watched: false, expiry: None, is_guarded: None };
+        *self = Self::Parked(Box::new(write));
         true
     }
 
     /// Takes the reply to one of the injected commands.
-    pub fn reply(&mut self, stampede: &Stampede, tag: u8, reply: &Value) {
+    pub fn reply(&mut self, stampede: &Stampede, tag: u8, reply: &Value, now: Moment) {
         let (Self::Parked(write), Some(step)) = (self, Step::from_repr(tag)) else { return };
         match step {
             Step::Watch => write.is_watched = reply.error().is_none(),
-            Step::ExpireTime => write.expiry = reply.integer(),
-            Step::Time => write.server_time = reply.micros(),
             Step::Ttl => {
-                write.expiry = write.expiry.or_else(|| (write.server_time? / 1000).checked_add(reply.integer()?))
+                let ttl = reply.integer().and_then(|millis| millis.try_into().ok()).map(Duration::from_millis);
+                write.expiry = ttl.map(|ttl| Expiry::new(ttl, write.since, now));
             }
             Step::Multi => write.is_guarded = Some(write.is_watched && reply.error().is_none()),
             Step::Ignored => {}
         }
-        if matches!(step, Step::Watch | Step::Multi) && reply.error().is_some_and(|error| error.starts_with(b"NOPERM"))
-        {
-            let remedy =
-                "a client refills with SET NX; for an early refresh, grant its user +watch +multi +exec +pexpireat";
+        if !matches!(step, Step::Ignored) && reply.error().is_some_and(|error| error.starts_with(b"NOPERM")) {
+            let remedy = "a client refills with SET NX; for an early refresh, grant its user +watch +pttl +multi +exec +pexpireat";
             stampede.workers.supervisor.warn(remedy.to_owned());
         }
     }
@@ -132,10 +113,10 @@ impl Refill {
     #[inline]
     pub fn poll(&mut self, stampede: &Stampede, connection: &mut Connection, splice: &mut Splice, now: Moment) -> bool {
         let Self::Parked(write) = self else { return true };
-        if write.is_guarded.is_none() && now < write.until {
+        if write.is_guarded.is_none() && now < write.since + PARK_TIMEOUT {
             return false;
         }
-        if write.is_guarded == Some(true) && write.expiry.is_some_and(|expiry| same_expiry(expiry, write.hidden_expiry))
+        if write.is_guarded == Some(true) && write.expiry.is_some_and(|expiry| expiry.agrees_with(write.hidden_expiry))
         {
             inject(stampede, connection, Step::Ignored, &[b"PEXPIREAT", &write.key, b"1"], splice);
         }
