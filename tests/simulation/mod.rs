@@ -7,6 +7,7 @@ mod comparison;
 mod invariants;
 mod judge;
 mod memory;
+mod outages;
 mod refresh;
 mod renewal;
 mod stampede;

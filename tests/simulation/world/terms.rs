@@ -15,7 +15,7 @@ enum Hold {
 pub struct Terms {
     hold: Hold,
     pub early_misses: EarlyMisses,
-    /// How far past its own expiry a value may live.
+    /// How far past its own expiry a value may live: `stale_if_error` if it is set, and otherwise `max_keep`.
     pub staleness: Duration,
 }
 
@@ -35,7 +35,7 @@ impl Terms {
         Self {
             hold: span("hold_misses").map_or(if is_protected { Hold::ByLibrary } else { Hold::Never }, Hold::AtMost),
             early_misses: if refreshes { EarlyMisses::Allowed } else { EarlyMisses::Forbidden },
-            staleness: span("max_keep").unwrap(),
+            staleness: span("stale_if_error").or(span("max_keep")).unwrap(),
         }
     }
 
