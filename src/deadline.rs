@@ -14,7 +14,7 @@ const TICKS_PER_MS: i128 = 1024;
 const BAND: i64 = 32;
 
 /// An expiry that is read from Redis 6 can be a millisecond off. This is twice that.
-const TOLERANCE: i64 = 2;
+pub const TOLERANCE: i64 = 2;
 
 /// An instant that no renewal carries an expiry across, in Unix milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

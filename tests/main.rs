@@ -14,6 +14,7 @@ mod lifecycle;
 mod local_cache;
 mod memory;
 mod observability;
+mod outages;
 mod own_connections;
 mod pool;
 mod properties;

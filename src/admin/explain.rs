@@ -13,7 +13,7 @@ use crate::config::Keep;
 use crate::counters::Counted;
 use crate::deadline::Deadline;
 use crate::insight::{Subject, rounded};
-use crate::renewal::{Expiry, Plan, STEPS, plan};
+use crate::renewal::{Expiry, Plan, Reloads, STEPS, plan};
 use crate::rules::{ActiveRule, Event, Guard, RuleSet, Verdict};
 use crate::server::Proxy;
 
@@ -91,14 +91,10 @@ impl Explanation {
             Verdict::Unmatched => ("rule      none matches".to_owned(), None),
         };
         let rule = rule.filter(|_| guard.is_none());
-        let renewing = rule.filter(|rule| rule.config.max_keep != Keep::Never);
+        let renewing = rule.filter(|rule| rule.is_renewing());
         let mut outlook = expiry.map(|expiry| outlook(renewing, key, expiry)).unwrap_or_default();
-        if let Some(rule) = rule.filter(|rule| rule.config.takes_leases() && expiry.is_some()) {
-            let stretch = rounded(rule.refresh_stretch());
-            outlook.insert(
-                1,
-                format!("refresh   if it is a busy string, one reader reloads it up to {stretch} before it expires"),
-            );
+        if let Some((rule, expiry)) = rule.zip(*expiry) {
+            outlook.splice(1..1, reloads(rule, key, expiry));
         }
         Self { upstream: String::new(), rule: line, history: Vec::new(), outlook }
     }
@@ -115,14 +111,34 @@ fn outlook(rule: Option<&ActiveRule>, key: &[u8], expiry: Expiry) -> Vec<String>
     vec![ttl, deadline, hits.to_owned(), format!("next hit  {}", next_hit(rule, key, expiry))]
 }
 
+/// The lines about an early refresh and an outage.
+fn reloads(rule: &ActiveRule, key: &[u8], expiry: Expiry) -> impl Iterator<Item = String> {
+    let refresh = rule.config.takes_leases().then(|| {
+        let stretch = rounded(rule.refresh_stretch(Duration::MAX));
+        format!("refresh   if it is a busy string, one reader reloads it up to {stretch} before it expires")
+    });
+    let outage = rule.config.outage_period().map(|period| {
+        let state = if rule.is_in_outage() { "reloads are failing, so" } else { "if reloads fail," };
+        format!("outage    {state} stale_if_error keeps it until {}", instant(Deadline::of(key, period, expiry.at).0))
+    });
+    refresh.into_iter().chain(outage)
+}
+
 fn next_hit(active: &ActiveRule, key: &[u8], expiry: Expiry) -> String {
     let (rule, ttl) = (&active.config, |to: i64| span(to - expiry.at + expiry.ttl));
-    let action = match [STEPS.start(), STEPS.end()].map(|&steps| plan(rule, key, expiry, steps)) {
+    let action = match [STEPS.start(), STEPS.end()].map(|&steps| plan(rule, Reloads::of(active), key, expiry, steps)) {
         [Plan::Renew { to: least }, Plan::Renew { to: most }] if least < most => {
             format!("renews it, to a TTL between {} and {}", ttl(least), ttl(most))
         }
         [Plan::Renew { to }, _] => format!("renews it up to its deadline, a TTL of {}", ttl(to)),
         [Plan::Leave { why: Event::AtDeadline }, _] => return "changes nothing: it is at its deadline".to_owned(),
+        [Plan::Extend { to }, _] => format!("extends it under stale_if_error, to a TTL of {}", ttl(to)),
+        [Plan::Leave { why: Event::AfterOutage }, _] => {
+            return "changes nothing: it was kept through an outage".to_owned();
+        }
+        [Plan::Leave { .. }, _] if rule.max_keep == Keep::Never => {
+            return "changes nothing until it is about to expire".to_owned();
+        }
         [Plan::Leave { why: Event::BelowMinTtl }, _] => {
             return "changes nothing: its TTL is under min_ttl".to_owned();
         }

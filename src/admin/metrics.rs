@@ -126,6 +126,11 @@ fn sidecar(out: &mut String, proxy: &Proxy, rules: &RuleSet) -> fmt::Result {
         ("max_connections", "The limit on client connections", proxy.config.max_connections),
         ("routes", "Cluster and Sentinel nodes that have a local port", proxy.routes.list().len()),
         ("rules", "Rules in effect", rules.rules.len()),
+        (
+            "rules_in_outage",
+            "Rules whose reloads are failing, so that stale_if_error is in effect",
+            rules.rules.iter().filter(|rule| rule.is_in_outage()).count(),
+        ),
         ("tracked_keys", "Keys whose hits or expiry are remembered", features.renewal.table.keys()),
         ("queued_checks", "Keys that wait to be checked", features.renewal.workers.queued_jobs()),
         ("held_reads", "Reads that are waiting for a key to be loaded", features.stampede.held_reads()),

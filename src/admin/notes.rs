@@ -56,3 +56,10 @@ pub fn without_ttl(features: &Features, rules: &RuleSet) -> Option<String> {
     let more = Some(keys.count()).filter(|&more| more > 0).map(|more| format!(" Nor have {more} other hot keys."));
     Some(format!("{key} of rule {rule} has no TTL, so there is nothing to renew.{}", more.unwrap_or_default()))
 }
+
+/// Says that `stale_if_error` is in effect, if it is.
+pub fn outage(rule: &ActiveRule) -> Option<String> {
+    let bound = humantime::format_duration(rule.config.stale_if_error.filter(|_| rule.is_in_outage())?);
+    let verb = if rule.config.dry_run { "would keep" } else { "keeps" };
+    Some(format!("Reloads of rule {} are failing, so stale_if_error {verb} its values for up to {bound}.", rule.name))
+}

@@ -29,6 +29,7 @@ pub async fn of(proxy: &Proxy, health: &Health) -> Value {
     if proxy.traffic.last_reload_failed() {
         warnings.push("The last reload failed, so the old rules are still in effect. The log says why.".to_owned());
     }
+    warnings.extend(few(set.rules.iter().filter_map(|rule| notes::outage(rule)).collect(), "The log names"));
     warnings.extend(few(features.insight.misuses(&set), "The log names"));
     warnings.extend(notes::without_ttl(features, &set));
     warnings.extend(few(faults.iter().flatten().cloned().collect(), "The list of rules shows"));

@@ -10,7 +10,7 @@ use super::grants::Refusals;
 use super::{Misconfigured, say};
 use crate::cluster::rewrite::Tls;
 use crate::cluster::{Members, announcements};
-use crate::config::{Address, Config, HostPort, Keep};
+use crate::config::{Address, Config, HostPort};
 use crate::context::UpstreamKey;
 use crate::rules::Matcher;
 use crate::transport::resolve;
@@ -99,14 +99,14 @@ async fn problems(
         }
     }
     problems.extend(refusals.into_problems(&redis.server));
-    if !redis.is_direct && config.rules.iter().any(|rule| rule.max_keep != Keep::Never) {
+    if !redis.is_direct && config.rules.iter().any(|rule| rule.moves_expiries()) {
         say(
             "note  the server does not identify itself, so it is taken for a proxy: keepwarm will not rely on WATCH, \
              which rules out min_ttl",
         )?;
     }
     // No fault while clients stay in database 0, as most do and as a cluster's must.
-    if config.rules.iter().any(|rule| rule.db.is_none() && rule.max_keep != Keep::Never)
+    if config.rules.iter().any(|rule| rule.db.is_none() && rule.moves_expiries())
         && redis.mode == Mode::Standalone
         && let Err(Failure::NoCommand(_)) = redis.ask("select", &[b"0"]).await
     {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::config::{Glob, Keep, Rule};
+use crate::config::{Glob, Rule};
 use crate::stampede::{LEASE_GRANTS, LEASE_GRANTS_ON_REDIS_6, lease_key};
 use crate::upstream::{Batch, Failure, Mode, RedisClient};
 
@@ -20,7 +20,7 @@ pub struct Refusals {
 impl Refusals {
     /// Tries a rule on a key that one of its patterns matches. Afterwards the connection is of no further use.
     pub async fn try_rule(&mut self, mut redis: RedisClient, rule: &Rule, pattern: &Glob) -> Result<(), Failure> {
-        let (key, renews) = (pattern.example(), rule.max_keep != Keep::Never);
+        let (key, renews) = (pattern.example(), rule.moves_expiries());
         if !renews && !rule.follows_loads() {
             return Ok(());
         }

@@ -59,6 +59,8 @@ pub struct Rule {
     pub exclude: Vec<Glob>,
     pub db: Option<u32>,
     pub max_keep: Keep,
+    /// The bound in place of `max_keep` while the rule's reloads are failing.
+    pub stale_if_error: Option<Duration>,
     pub base_ttl: Duration,
     pub renew_below: Duration,
     pub min_ttl: Option<Duration>,
@@ -99,6 +101,7 @@ impl Rule {
             exclude: section.list("exclude", str::parse)?,
             db: section.get("db", Self::parse_db)?,
             max_keep,
+            stale_if_error: opt_in("stale_if_error")?,
             base_ttl: section.get("base_ttl", values::nonzero_duration)?.unwrap_or(default_base),
             renew_below,
             min_ttl: opt_in("min_ttl")?,
@@ -138,7 +141,17 @@ impl Rule {
     /// Whether busy strings are reloaded before they expire. Every rule that takes leases does that.
     #[inline]
     pub fn takes_leases(&self) -> bool {
-        self.stampede_protection || self.refresh_ahead.is_some()
+        self.stampede_protection || self.refresh_ahead.is_some() || self.stale_if_error.is_some()
+    }
+
+    /// The time between a key's deadlines during an outage.
+    pub fn outage_period(&self) -> Option<Duration> {
+        Keep::AtMost(self.stale_if_error?).period()
+    }
+
+    /// Whether it ever moves an expiry.
+    pub fn moves_expiries(&self) -> bool {
+        self.max_keep != Keep::Never || self.stale_if_error.is_some()
     }
 
     /// Whether its misses and writes have to be followed.
@@ -150,6 +163,18 @@ impl Rule {
     fn contradiction(&self) -> Option<(&'static str, String)> {
         if self.max_loads.is_some() && !self.stampede_protection {
             return Some(("max_loads", "needs stampede_protection".to_owned()));
+        }
+        match (self.stale_if_error, self.max_keep) {
+            (Some(_), Keep::Forever) => {
+                return Some(("stale_if_error", "adds nothing to a max_keep of \"forever\"".to_owned()));
+            }
+            (Some(stale), Keep::AtMost(bound)) if stale <= bound => {
+                return Some(("stale_if_error", format!("must be longer than max_keep ({})", format_duration(bound))));
+            }
+            (Some(stale), _) if stale < MIN_KEEP => {
+                return Some(("stale_if_error", format!("must be at least {}", format_duration(MIN_KEEP))));
+            }
+            _ => {}
         }
         if self.max_keep != Keep::Never && self.min_ttl.is_some_and(|least| least >= self.renew_below) {
             let cause =
@@ -199,6 +224,7 @@ impl Rule {
         let parts = [
             self.label.as_ref().map(|_| self.keys()),
             Some(renewal),
+            self.stale_if_error.map(|span| format!("stale_if_error {}", rounded(span))),
             self.min_ttl.map(|span| format!("min_ttl {}", rounded(span))),
             (!self.exclude.is_empty()).then(|| format!("except {}", join(&self.exclude))),
             (self.min_hits > 1).then(|| format!("hot at {} hits in {}", self.min_hits, rounded(self.window))),

@@ -74,6 +74,7 @@ pub const RULE: &[Setting] = &[
     Setting::new("db", "N", "The database that the rule covers [default: all]"),
     Setting::new("max_keep", "DURATION", "How far past its own expiry a value may live; 0s renews nothing, forever sets no bound. Required"),
     Setting::new("stampede_protection", "BOOL", "Reload busy keys before they expire, and when one is missing let two readers in the fleet load it while the others wait").or("false"),
+    Setting::new("stale_if_error", "DURATION", "While the rule's reloads are failing, how far past its own expiry a value may live. Longer than max_keep"),
     Setting::new("max_loads", "N", "With stampede protection, the most loads in flight on this sidecar; further misses wait their turn"),
     Setting::new("base_ttl", "DURATION", "A renewal adds 1 to 9 of these [default: max_keep / 10, at most 8h]"),
     Setting::new("renew_below", "DURATION", "Renew when the TTL is under this [default: max_keep / 2]"),

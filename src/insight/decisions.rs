@@ -26,7 +26,7 @@ impl Default for Decisions {
 impl Decisions {
     /// A change is kept in a second slot too, where the checks that follow it do not replace it.
     pub fn record(&self, id: u64, event: Event, now: Moment) {
-        let is_change = matches!(event, Event::Renewed | Event::WouldRenew | Event::MissGiven);
+        let is_change = matches!(event, Event::Renewed | Event::Extended | Event::WouldRenew | Event::MissGiven);
         for id in [id, !id].into_iter().take(1 + usize::from(is_change)) {
             let slot = id & TAG | (event as u64 + 1) << 32 | u64::from((now.micros() / 1_000_000) as u32);
             self.0[id as usize % SLOTS].store(slot, Relaxed);

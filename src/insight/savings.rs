@@ -164,7 +164,8 @@ impl Savings {
             self.credit(case, weight);
         }
         if case.life.was_extended() && own_expiry < case.at && case.at < kept_until {
-            let bound = if let Keep::AtMost(bound) = case.rule.config.max_keep { bound } else { Duration::MAX };
+            let usual = if let Keep::AtMost(bound) = case.rule.config.max_keep { bound } else { Duration::MAX };
+            let bound = case.rule.config.stale_if_error.unwrap_or(usual);
             let (age, account) = (bound.min(case.at - own_expiry), self.account(case.rule));
             account.max_staleness = account.max_staleness.max(age);
             account.stale_reads += weight;

@@ -6,22 +6,26 @@ use std::time::Duration;
 use anyhow::Result;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use tracing::{info, warn};
 
 use crate::budget::Budget;
-use crate::clock::Clock;
+use crate::clock::{Clock, Moment};
 use crate::config::Rule;
 use crate::context::KeyHasher;
 use crate::insight::Insight;
 use crate::local_cache::LocalCache;
 use crate::pool::Pool;
 use crate::renewal::Renewal;
-use crate::rules::{Guards, RuleSet, Rules};
+use crate::rules::{Guards, OutageChange, RuleSet, Rules};
 use crate::stampede::Stampede;
 use crate::traffic::{Stat, Traffic};
 use crate::upstream::Supervisor;
 
 /// The time between turns of housekeeping. Each turn sweeps a few shards of each table.
 const HOUSEKEEPING: Duration = Duration::from_millis(250);
+
+/// Outages are looked for this often in a turn, since keys expire until one is found.
+const OUTAGE_REVIEWS: u32 = 5;
 
 pub struct Features {
     pub clock: Clock,
@@ -76,10 +80,34 @@ impl Features {
         Ok(())
     }
 
+    fn review_outages(&self, now: Moment) {
+        let rules = self.rules.load();
+        for (position, rule) in rules.rules.iter().enumerate() {
+            let Some(bound) = rule.config.stale_if_error else { continue };
+            let (name, dry_run) = (&rule.name, rule.config.dry_run);
+            match rule.outage.review(rule.loads.usual(), now) {
+                Some(OutageChange::Began) => {
+                    self.renewal.table.reconsider(position, &rules, now);
+                    let bound = humantime::format_duration(bound);
+                    warn!(
+                        rule = name,
+                        dry_run, "reloads are failing, so stale_if_error keeps values for up to {bound}"
+                    );
+                }
+                Some(OutageChange::Ended) => info!(rule = name, dry_run, "stale_if_error is no longer in effect"),
+                None => {}
+            }
+        }
+    }
+
     /// Sweeps the tables and digests the samples, for ever.
     pub async fn housekeeping(self: Arc<Self>) {
         for turn in 1.. {
-            tokio::time::sleep(HOUSEKEEPING).await;
+            let reviews = if self.rules.load().enabled.stale_if_error { OUTAGE_REVIEWS } else { 1 };
+            for _ in 0..reviews {
+                tokio::time::sleep(HOUSEKEEPING / reviews).await;
+                self.review_outages(self.clock.now());
+            }
             let (now, counters) = (self.clock.now(), &self.traffic.counters);
             self.guards.sweep(now);
             self.renewal.sweep(turn, now);

@@ -93,6 +93,10 @@ pub(super) fn observe_read(client: &ClientContext, read: &Observed, rng: &mut Sm
             features.stampede.first_hit(client, *key, now);
         } else {
             features.stampede.miss_given(client, *key, now);
+            let is_reload = || found == Found::Miss && features.renewal.table.contains(client.on_node(*key));
+            if rule.config.stale_if_error.is_some() && is_reload() {
+                rule.outage.reload_began(key.hash, now);
+            }
         }
     }
     if found == Found::Miss {
@@ -159,12 +163,9 @@ impl ReplyObserver for Observer<'_> {
         if let Some((rule, _)) = heat
             && reply.kind.is_get_or_mget()
             && self.state.holds.is_in_group()
-            && features.stampede.take_early_miss(client, key, now)
+            && features.stampede.take_early_miss(client, key, rule, now)
         {
-            rule.count(Event::MissGiven);
-            features.guards.missed(key, now);
             self.state.holds.made_up_miss();
-            features.stampede.miss_given(client, key, now);
             features.insight.early_miss(Subject::new(client.upstream().db, key), rule, now);
             return ReadAction::ReplaceWithNull;
         }

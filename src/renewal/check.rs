@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Renewal;
 use super::entry::{State, Urgency};
-use super::plan::{self, Expiry, Plan};
+use super::plan::{self, Expiry, Plan, Reloads};
 use crate::clock::Moment;
 use crate::context::{ClientContext, Key, KeyId, UpstreamKey};
 use crate::insight::Subject;
@@ -112,6 +112,7 @@ impl Renewal {
     /// Decides from a look. A renewal adds `steps` times `base_ttl`.
     pub(super) fn decide(&self, check: &Check, look: Result<Expiry, Event>, steps: u32) -> Decision {
         let (rule, key) = (&check.rule.config, &*check.target.key);
+        let reloads = Reloads::of(&check.rule);
         let retry = RETRY.min(plan::check_interval(rule));
         // A WATCH that arrives in the round trip between this and the write is aborted, as by any other write.
         let expiry = match (look, self.guard_on(check)) {
@@ -120,8 +121,8 @@ impl Renewal {
             (Ok(real), _) if rule.dry_run => self.dry_run.expiry(check.id, real),
             (Ok(expiry), _) => expiry,
         };
-        match plan::plan(rule, key, expiry, steps) {
-            Plan::Leave { why } => Decision::Settle(why, plan::next_look(rule, key, expiry), Some(expiry)),
+        match plan::plan(rule, reloads, key, expiry, steps) {
+            Plan::Leave { why } => Decision::Settle(why, plan::next_look(rule, reloads, key, expiry), Some(expiry)),
             plan => Decision::Write(expiry, plan),
         }
     }
@@ -129,14 +130,20 @@ impl Renewal {
     /// Ends a check whose planned write has taken effect, or in a dry run would have.
     pub(super) fn carried_out(&self, check: &Check, now: Moment) {
         let (rule, key, is_dry) = (&check.rule.config, &*check.target.key, check.rule.config.dry_run);
+        let reloads = Reloads::of(&check.rule);
         match check.planned {
-            Some((before, Plan::Renew { to })) => {
+            Some((before, plan @ (Plan::Renew { to } | Plan::Extend { to }))) => {
                 let expiry = before.moved_to(to);
                 if is_dry {
                     self.dry_run.record(check.id, expiry, now);
                 }
-                let event = if is_dry { Event::WouldRenew } else { Event::Renewed };
-                self.settle(check, event, plan::next_look(rule, key, expiry), Some(expiry), now);
+                let event = match (plan, is_dry) {
+                    (Plan::Extend { .. }, true) => Event::WouldExtend,
+                    (Plan::Extend { .. }, false) => Event::Extended,
+                    (_, true) => Event::WouldRenew,
+                    (_, false) => Event::Renewed,
+                };
+                self.settle(check, event, plan::next_look(rule, reloads, key, expiry), Some(expiry), now);
             }
             _ => self.give_up(check, Event::NotDue, now),
         }

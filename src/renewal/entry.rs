@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::plan::check_interval;
 use crate::clock::Moment;
-use crate::config::{Keep, Rule};
+use crate::rules::ActiveRule;
 use crate::upstream::Priority;
 
 /// A value can be rewritten elsewhere with a shorter TTL, so a key is looked at again after this many hits.
@@ -120,9 +120,9 @@ impl Heat {
 
 impl Entry {
     #[inline]
-    pub fn hit(&mut self, rule: &Rule, now: Millis) -> Heat {
+    pub fn hit(&mut self, rule: &ActiveRule, now: Millis) -> Heat {
         if now.has_reached(self.window_end) {
-            (self.hits, self.window_end) = (0, now.plus(rule.window));
+            (self.hits, self.window_end) = (0, now.plus(rule.config.window));
         }
         (self.hits, self.unchecked) = (self.hits.saturating_add(1), self.unchecked.saturating_add(1));
         let is_first = self.state == State::New;
@@ -132,11 +132,11 @@ impl Entry {
         Heat { rule: self.rule.into(), hits: self.hits, is_first, is_quiet: false, check }
     }
 
-    fn next_check(&mut self, rule: &Rule, now: Millis) -> Option<Urgency> {
+    fn next_check(&mut self, rule: &ActiveRule, now: Millis) -> Option<Urgency> {
         if self.state == State::New {
             self.state = State::Unknown;
         }
-        if self.hits < rule.min_hits || rule.max_keep == Keep::Never {
+        if self.hits < rule.config.min_hits || !rule.is_renewing() {
             return None;
         }
         if now.has_reached(self.due) {
@@ -150,7 +150,7 @@ impl Entry {
             (State::QueuedUnknown, HITS_TO_PROVE_HOT) => return Some(Urgency::AT_ONCE),
             (State::QueuedKnown, HITS_TO_PROVE_HOT) => return Some(Urgency::unhurried(Priority::High)),
             (State::Known | State::Urgent, HITS_BETWEEN_LOOKS) => {
-                let soon = now.plus(check_interval(rule));
+                let soon = now.plus(check_interval(&rule.config));
                 if self.due.has_reached(soon) {
                     (self.due, self.state) = (soon, State::Known);
                 }
@@ -162,13 +162,13 @@ impl Entry {
 
     /// For how many milliseconds further hits could change nothing, if the key is busy.
     #[inline]
-    pub fn quiet_for(&self, rule: &Rule, now: Millis) -> Option<u32> {
-        if self.hits <= HITS_OF_A_BUSY_KEY.max(rule.min_hits) || self.unchecked <= HITS_BETWEEN_LOOKS {
+    pub fn quiet_for(&self, rule: &ActiveRule, now: Millis) -> Option<u32> {
+        if self.hits <= HITS_OF_A_BUSY_KEY.max(rule.config.min_hits) || self.unchecked <= HITS_BETWEEN_LOOKS {
             return None;
         }
-        match rule.max_keep {
-            _ if self.state == State::New => None,
-            Keep::Never => Some(u32::MAX),
+        match self.state {
+            State::New => None,
+            _ if !rule.is_renewing() => Some(u32::MAX),
             _ => (!now.has_reached(self.due)).then(|| self.due.0.wrapping_sub(now.0)),
         }
     }

@@ -10,6 +10,7 @@ mod check;
 mod dry_run;
 mod entry;
 mod expiries;
+mod outage;
 mod plan;
 mod quiet;
 mod table;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 
 pub use entry::Heat;
 pub use expiries::Expiries;
-pub use plan::{Expiry, Plan, STEPS, plan, wait_for_plain_write};
+pub use plan::{Expiry, Plan, Reloads, STEPS, plan, wait_for_plain_write};
 pub use table::KeyTable;
 
 use crate::clock::Moment;

@@ -77,7 +77,7 @@ impl KeyTable {
     fn count_hit(&self, id: KeyId, rules: &RuleSet, now: Millis) -> Option<Heat> {
         let mut shard = self.shards.lock(id.0);
         let entry = shard.follow(rules)?.find(id)?;
-        let rule = &rules.rules[usize::from(entry.rule)].config;
+        let rule = &rules.rules[usize::from(entry.rule)];
         let heat = entry.hit(rule, now);
         if let Some(millis) = entry.quiet_for(rule, now) {
             self.quiet.begin(id, rules.generation, heat.rule, millis, now);
@@ -90,7 +90,7 @@ impl KeyTable {
     pub fn first_hit(&self, id: KeyId, rule: usize, rules: &RuleSet, now: Moment) -> Heat {
         let now = Millis::of(now);
         let mut entry = Entry { due: now, window_end: now, rule: rule as u16, ..Entry::default() };
-        let heat = entry.hit(&rules.rules[rule].config, now);
+        let heat = entry.hit(&rules.rules[rule], now);
         if let Some(shard) = self.shards.lock(id.0).follow(rules) {
             shard.insert(id, entry, now);
         }
@@ -155,6 +155,22 @@ impl KeyTable {
             let is_overtaken = entry.state == State::Overtaken;
             let (state, wait) = if is_overtaken { (State::New, entry.pause_after_write()) } else { (state, wait) };
             (entry.state, entry.due, entry.unchecked) = (state, Millis::of(now).plus(wait), 0);
+        }
+    }
+
+    /// Has the next hit check each key of the rule at this position, since other terms now apply to them.
+    pub fn reconsider(&self, rule: usize, rules: &RuleSet, now: Moment) {
+        let is_settled = |entry: &&mut Entry| matches!(entry.state, State::Known | State::Urgent | State::Unknown);
+        for mut shard in self.shards.shards() {
+            let entries = shard
+                .follow(rules)
+                .into_iter()
+                .flat_map(|shard| &mut shard.buckets)
+                .flat_map(|bucket| &mut bucket.entries);
+            for entry in entries.filter(|entry| usize::from(entry.rule) == rule).filter(is_settled) {
+                entry.state = State::Urgent;
+                entry.due = Millis::of(now);
+            }
         }
     }
 

@@ -148,8 +148,8 @@ impl<'a> RenewalSession<'a> {
 
     /// Returns a check whose write may be a plain `PEXPIREAT GT`. Any other waits for a conditional write, or ends here.
     fn route(&mut self, check: Check, now: Moment) -> Option<Check> {
-        let ((expiry, _), rule) = (check.planned?, &check.rule);
-        let wait = plan::wait_for_plain_write(&rule.config, &check.target.key, expiry);
+        let ((expiry, plan), rule) = (check.planned?, &check.rule);
+        let wait = plan::wait_for_plain_write(&rule.config, plan, &check.target.key, expiry);
         match wait.filter(|_| self.server.has_gt()) {
             _ if rule.config.dry_run => self.renewal.carried_out(&check, now),
             Some(Duration::ZERO) => return Some(check),

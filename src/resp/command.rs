@@ -141,6 +141,7 @@ impl Command {
             (b"client", _) => Self::Client,
             (b"quit", _) => Self::Quit,
             (b"ping" | b"echo" | b"time" | b"command" | b"publish" | b"spublish", _) => Self::Keyless,
+            (b"acl", 2) if request.arg_is(1, "whoami") => Self::Keyless,
             _ if is_harmless(name) => Self::Harmless,
             _ => Self::Unknown,
         }

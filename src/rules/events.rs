@@ -11,10 +11,11 @@ events! {
     "guarded_reads", "Reads of keys that match this rule but hold a guard word" { Guarded }
     "checks", "Times that the expiry of a key was asked for" { Check }
     "renewals", "Expiries that were extended" { Renewed }
+    "outage_extensions", "Expiries that were extended under stale_if_error" { Extended }
     "renewals_skipped" by "reason", "Keys that were checked and left as they were" {
         NotDue "not_due", AtDeadline "at_deadline", Gone "gone", Persistent "persistent", Changed "changed",
         Watched "watched", Counter "counter", Lock "lock", BelowMinTtl "min_ttl", Inexact "inexact_clock",
-        NeedsWatch "needs_watch"
+        NeedsWatch "needs_watch", AfterOutage "after_outage"
     }
     "renewals_shed", "Checks that were dropped because a queue was full" { Shed }
     "renewals_failed" by "cause", "Checks that the server refused or never answered" {
@@ -35,7 +36,7 @@ events! {
     "jittered_writes", "Writes whose TTL was shortened" { Jittered }
     "local_hits", "Hits that were answered from the local cache" { LocalHit }
     "dry_run" by "action", "What a dry_run rule would have done" {
-        WouldRenew "renewal", WouldElect "election", WouldLease "lease", WouldHold "hold",
+        WouldRenew "renewal", WouldExtend "outage_extension", WouldElect "election", WouldLease "lease", WouldHold "hold",
         WouldJitter "jitter", WouldAnswer "local_hit"
     }
     "loads_saved" by "cause", "Estimated database loads that the rule prevented" {
@@ -58,6 +59,9 @@ impl Event {
         match self {
             Self::Renewed => "renewed",
             Self::WouldRenew => "not renewed, since this is a dry run",
+            Self::Extended => "extended, since the rule's reloads are failing",
+            Self::WouldExtend => "not extended although the rule's reloads are failing, since this is a dry run",
+            Self::AfterOutage => "not renewed: it was kept through an outage, and is to be reloaded",
             Self::NotDue => "not renewed: its TTL is above renew_below",
             Self::AtDeadline => "not renewed: it is at its deadline",
             Self::Gone => "not renewed: it no longer existed",

@@ -8,6 +8,7 @@ mod guard_words;
 mod guards;
 mod loads;
 mod matcher;
+mod outage;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -22,8 +23,9 @@ pub use guard_words::GuardWords;
 pub use guards::{Guard, Guards, Watches};
 pub use loads::Loads;
 pub use matcher::{LEASE_PREFIX, Matcher, Verdict};
+pub use outage::{Outage, OutageChange};
 
-use crate::config::Rule;
+use crate::config::{Keep, Rule};
 use crate::counters::Counters;
 
 /// Each try that fails is a failed request, so there are few.
@@ -42,6 +44,7 @@ pub struct ActiveRule {
     /// Shared with the rules of this name that came before it.
     pub counters: Arc<Counters<Event>>,
     pub loads: Arc<Loads>,
+    pub outage: Arc<Outage>,
     /// The places under `max_loads`.
     pub load_slots: Option<Arc<Semaphore>>,
     is_retired: AtomicBool,
@@ -59,9 +62,27 @@ impl ActiveRule {
         self.is_retired.load(Relaxed)
     }
 
-    /// How long before its expiry a busy string is reloaded, unless it lives too briefly for that.
-    pub fn refresh_stretch(&self) -> Duration {
-        self.config.refresh_ahead.unwrap_or_else(|| REFRESH_TRIES * self.refresh_turn())
+    /// Whether `stale_if_error` is in effect.
+    #[inline]
+    pub fn is_in_outage(&self) -> bool {
+        self.config.stale_if_error.is_some() && self.outage.is_on()
+    }
+
+    /// Whether it may move expiries just now.
+    #[inline]
+    pub fn is_renewing(&self) -> bool {
+        self.config.max_keep != Keep::Never || self.is_in_outage()
+    }
+
+    /// How long before its expiry a busy string is reloaded, if its values have this `life`. That is a small part of
+    /// it, or the new value would be refreshed again at once.
+    pub fn refresh_stretch(&self, life: Duration) -> Duration {
+        // To find an outage, a refresh has to fail, and then a probe, and the key has to be extended before it expires.
+        let (turns, most) = match self.config.stale_if_error {
+            Some(_) => (5, life / 5 * 2),
+            None => (REFRESH_TRIES, life / 3),
+        };
+        self.config.refresh_ahead.unwrap_or_else(|| turns * self.refresh_turn()).min(most)
     }
 
     /// How long a reader has to reload a key, before another is given a try.
@@ -78,6 +99,7 @@ pub struct Enabled {
     pub early_refresh: bool,
     /// Reads are marked in groups, and misses and writes are followed.
     pub groups: bool,
+    pub stale_if_error: bool,
     pub jitter: bool,
     pub local_cache: bool,
 }
@@ -101,6 +123,7 @@ impl RuleSet {
             rules: !configs.is_empty(),
             early_refresh: any(Rule::takes_leases),
             groups: any(Rule::follows_loads),
+            stale_if_error: any(|rule| rule.stale_if_error.is_some()),
             jitter: any(|rule| rule.jitter.is_some()),
             local_cache: any(|rule| rule.local_cache.is_some()),
         };
@@ -127,6 +150,7 @@ impl RuleSet {
                 name,
                 counters: namesake.map(|changed| changed.counters.clone()).unwrap_or_default(),
                 loads: namesake.map(|changed| changed.loads.clone()).unwrap_or_default(),
+                outage: namesake.map(|changed| changed.outage.clone()).unwrap_or_default(),
                 is_retired: AtomicBool::new(false),
                 has_logged_guard: AtomicBool::new(false),
             }));

@@ -117,6 +117,7 @@ impl Stampede {
             && let Some(rule) = rules.find(Some(client.upstream().db), key.bytes)
         {
             rule.loads.ended((!self.limits.may_have_delayed(began)).then_some(write.sent - began), now);
+            rule.outage.load_ended();
         }
         let event = match write.kind {
             WriteKind::Value | WriteKind::Expiry if write.is_applied => FlightEvent::Stored,

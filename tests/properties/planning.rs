@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keepwarm::deadline::Deadline;
-use keepwarm::renewal::{Expiry, Plan, STEPS, plan};
+use keepwarm::renewal::{Expiry, Plan, Reloads, STEPS, plan};
 use proptest::prelude::*;
 
 use super::{config, rule};
@@ -53,11 +53,40 @@ proptest! {
         }).collect();
         let mut at = NOW;
         for (sidecar, steps, ttl, early) in checks {
-            if let Plan::Renew { to } = plan(sidecar.get(&sidecars), &key, Expiry { at: at - early, ttl }, steps) {
+            if let Plan::Renew { to } = plan(sidecar.get(&sidecars), Reloads::Working, &key, Expiry { at: at - early, ttl }, steps) {
                 prop_assert!(to >= at, "an expiry moves back");
                 at = to;
             }
         }
         prop_assert!(at - NOW <= *keeps.iter().max().unwrap());
+    }
+
+    /// Sidecars may disagree about the outage at any time.
+    #[test]
+    fn no_outage_carries_a_key_past_stale_if_error_and_renewal_leaves_what_it_kept(
+        key in prop::collection::vec(any::<u8>(), 0..20),
+        keep in prop::sample::select(vec![0, 300, 4000, 60_000_i64]),
+        more in 250..300_000_i64,
+        checks in prop::collection::vec((prop::bool::weighted(0.8), STEPS, 1..6000_i64, 0..2_i64), 1..200),
+    ) {
+        let [max_keep, bound] = [keep, keep + more].map(|millis| format!("{millis}ms"));
+        let rule = rule(&[("pattern", "*"), ("max_keep", &max_keep), ("stale_if_error", &bound)]).unwrap();
+        let (mut at, mut was_kept) = (NOW, false);
+        for (is_failing, steps, ttl, early) in checks {
+            let reloads = if is_failing { Reloads::Failing } else { Reloads::Working };
+            match plan(&rule, reloads, &key, Expiry { at: at - early, ttl }, steps) {
+                Plan::Renew { to } => {
+                    prop_assert!(!was_kept && keep > 0);
+                    at = to;
+                }
+                Plan::Extend { to } => {
+                    prop_assert!(is_failing && to >= at && to - (at - ttl) <= 7000);
+                    (at, was_kept) = (to, true);
+                }
+                Plan::Leave { .. } => {}
+            }
+        }
+        let bound = if was_kept { keep + more } else { keep };
+        prop_assert!(at - NOW <= bound);
     }
 }

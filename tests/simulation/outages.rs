@@ -31,7 +31,8 @@ async fn start(world: &World, settings: &'static str) -> Fleet {
     for key in keys() {
         join!(fleet.make_hot(&key), sleep(TTL / KEYS));
     }
-    serve(&fleet, ms(3000)).await;
+    // Each key has been busy for a whole life, as in a running system.
+    serve(&fleet, TTL + ms(3000)).await;
     fleet
 }
 
@@ -71,6 +72,8 @@ fn few_requests_fail_during_an_outage_and_no_old_value_is_left_after_it() {
             let Phases { outage, recovered } = pair.protected;
             assert!(pair.direct.outage.failed_loads * 2 > pair.direct.outage.requests, "the outage was no strain");
             assert!((outage.failures + outage.failed_loads) * 10 < outage.requests, "10% of requests or more failed");
+            println!("{} of {} requests failed", outage.failures + outage.failed_loads, outage.requests);
+            assert!(outage.early_misses <= 3 * 6, "a sidecar gave more than one early miss in 3 s");
             assert_eq!(recovered.stale_values, 0, "old values were left");
         },
     );

@@ -11,7 +11,7 @@ use crate::sharded::Sharded;
 
 const SHARDS: usize = 32;
 
-/// Keys, in about 1.3 MB. When that is full, the less busy ones are swept out.
+/// Keys, in about 1.6 MB. When that is full, the less busy ones are swept out.
 const MAX_KEYS: usize = 28_672;
 
 /// A sweep visits each shard once in this many turns.
@@ -22,6 +22,9 @@ const HITS_TO_FOLLOW: u32 = 8;
 
 /// A key can stampede if two hits come within one load. Other sidecars have readers too, so this much always counts.
 const CLOSE: Duration = Duration::from_millis(250);
+
+/// Hits come at random, so a key stays busy for this long after two close ones.
+const BUSY_FOR: Duration = Duration::from_secs(2);
 
 /// How long a key is followed without a hit, and the same while the table is full.
 const IDLE: Duration = Duration::from_secs(10);
@@ -35,6 +38,8 @@ const AFTER_WRITE: Duration = Duration::from_millis(200);
 
 struct BusyKey {
     last_hit: Moment,
+    /// Until when it counts as able to stampede.
+    busy_until: Moment,
     next_look: Moment,
     /// The longest TTL that it has been seen with, since it was last written here.
     life: Duration,
@@ -52,7 +57,7 @@ impl BusyKeys {
         let mut keys = self.0.lock(id.0);
         let Some(key) = keys.get_mut(&id) else {
             if hit.hits >= HITS_TO_FOLLOW && keys.len() < MAX_KEYS / SHARDS {
-                keys.insert(id, BusyKey { last_hit: now, next_look: now, life: Duration::ZERO });
+                keys.insert(id, BusyKey { last_hit: now, busy_until: now, next_look: now, life: Duration::ZERO });
             }
             return false;
         };
@@ -61,7 +66,10 @@ impl BusyKeys {
             key.life = Duration::ZERO;
             key.next_look = key.next_look.min(now + AFTER_WRITE);
         }
-        let is_due = now >= key.next_look && (gap <= CLOSE || gap <= hit.rule.loads.usual());
+        if gap <= CLOSE || gap <= hit.rule.loads.usual() {
+            key.busy_until = now + BUSY_FOR;
+        }
+        let is_due = key.next_look <= now && now < key.busy_until;
         if is_due {
             key.next_look = now + ASKING;
         }

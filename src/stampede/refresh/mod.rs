@@ -31,9 +31,6 @@ const RETRY: Duration = Duration::from_secs(1);
 /// Its value may be rewritten elsewhere with a shorter TTL, so it is asked about at least this often.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-/// The stretch is at most one part in this many of a value's life, or the new value would be refreshed at once.
-const LIFE_SHARE: u32 = 3;
-
 #[derive(Default)]
 pub struct Refreshes {
     busy: busy::BusyKeys,
@@ -93,7 +90,8 @@ impl Stampede {
         let (rule, id) = (hit.rule, client.in_db(hit.key));
         // A dry run leaves keys to expire which the live rule would renew, and would count a refresh for each.
         let is_misleading = rule.config.dry_run && rule.config.max_keep != Keep::Never;
-        if is_misleading || !self.refreshes.busy.is_due(id, hit, now) {
+        // During an outage each refresh would be a failed request.
+        if is_misleading || rule.is_in_outage() || !self.refreshes.busy.is_due(id, hit, now) {
             return;
         }
         let candidate = Candidate::new(client, hit.key, rule.clone());
@@ -113,12 +111,13 @@ impl Stampede {
             }
             Finding::Expiring(expiry) | Finding::Won(expiry) => {
                 let ttl = expiry.earliest - now;
-                let stretch = rule.refresh_stretch().min(busy.life(candidate.id, ttl) / LIFE_SHARE);
+                let stretch = rule.refresh_stretch(busy.life(candidate.id, ttl));
                 match finding {
                     _ if ttl > stretch => expiry.earliest.before(stretch).min(now + LONGEST_PAUSE),
                     Finding::Won(_) => {
                         rule.count(Event::Won);
-                        self.refreshes.wins.add(candidate, expiry, now + turn / 2);
+                        // A reader that comes later would still be loading when the next is given a try.
+                        self.refreshes.wins.add(candidate, expiry, now + turn.saturating_sub(rule.loads.usual()));
                         now + turn
                     }
                     _ if !self.may_refresh(candidate, stretch, now) => expiry.latest,
@@ -151,9 +150,23 @@ impl Stampede {
         self.refreshes.wins.is_owed(client, key, now) && self.may_hide(key, now)
     }
 
-    /// The same, and if so that reader is this one.
+    /// Whether this reader is to be told that the key is missing: for a refresh, or to probe for an outage.
     #[inline]
-    pub fn take_early_miss(&self, client: &ClientContext, key: Key, now: Moment) -> bool {
-        self.owes_miss(client, key, now) && self.refreshes.wins.give(client, key)
+    pub fn take_early_miss(&self, client: &ClientContext, key: Key, rule: &ActiveRule, now: Moment) -> bool {
+        let is_probe = || {
+            rule.outage.wants_probe()
+                && rule.config.stale_if_error.is_some()
+                && !rule.config.dry_run
+                && self.may_hide(key, now)
+                && rule.outage.take_probe(key.hash, now)
+        };
+        let is_taken = (self.owes_miss(client, key, now) && self.refreshes.wins.give(client, key)) || is_probe();
+        if is_taken {
+            rule.count(Event::MissGiven);
+            rule.outage.reload_began(key.hash, now);
+            self.guards.missed(key, now);
+            self.miss_given(client, key, now);
+        }
+        is_taken
     }
 }

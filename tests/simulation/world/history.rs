@@ -20,6 +20,8 @@ const MOST_EARLY_MISSES: u32 = 4;
 #[derive(Clone, Copy, PartialEq)]
 pub enum EarlyMisses {
     Allowed,
+    /// Under `stale_if_error` any string may be missed, to find out whether reloads fail.
+    AnyTime,
     Forbidden,
 }
 
@@ -178,7 +180,8 @@ impl History {
         }
         for (index, state) in self.states(key).iter().enumerate().rev() {
             let expiry = state.entry.as_ref().and_then(|entry| entry.expiry);
-            if expiry.is_some_and(|at| (exchange.sent.time..=exchange.answered + EARLY_STRETCH).contains(&at)) {
+            let is_near = |at| (exchange.sent.time..=exchange.answered + EARLY_STRETCH).contains(&at);
+            if expiry.is_some_and(|at| is_near(at) || exchange.early_misses == EarlyMisses::AnyTime) {
                 return Some(index);
             }
             if state.since.time + EARLY_STRETCH < exchange.sent.time {

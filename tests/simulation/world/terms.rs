@@ -34,7 +34,11 @@ impl Terms {
         let refreshes = is_protected || span("refresh_ahead").is_some();
         Self {
             hold: span("hold_misses").map_or(if is_protected { Hold::ByLibrary } else { Hold::Never }, Hold::AtMost),
-            early_misses: if refreshes { EarlyMisses::Allowed } else { EarlyMisses::Forbidden },
+            early_misses: match (span("stale_if_error"), refreshes) {
+                (Some(_), _) => EarlyMisses::AnyTime,
+                (None, true) => EarlyMisses::Allowed,
+                (None, false) => EarlyMisses::Forbidden,
+            },
             staleness: span("stale_if_error").or(span("max_keep")).unwrap(),
         }
     }
