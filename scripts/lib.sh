@@ -58,6 +58,40 @@ need_node() {
     cp tests/clients/package-lock.json "$modules/.installed"
 }
 
+# Puts Go on PATH.
+need_go() {
+    export PATH=$PATH:$tools/go/bin
+    command -v go >/dev/null && return
+    local conda
+    if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
+        echo "Install Go or micromamba with your package manager, then run this again." >&2
+        exit 1
+    fi
+    echo "No go on PATH; fetching one into $tools/go" >&2
+    "$conda" create --yes --quiet --prefix "$tools/go" --channel conda-forge go-nocgo >&2
+}
+
+# Builds the comparison's Go and Java applications, and exports their folder. A warning from javac is an error.
+need_comparison_apps() {
+    local apps=$PWD/tests/clients/comparison/apps java=$tools/comparison/java sources
+    export COMPARISON_BUILDS=$tools/comparison
+    need_go
+    go build -C "$apps/go" -buildvcs=false -o "$COMPARISON_BUILDS/go-app" .
+
+    if ! cmp -s "$apps/java/pom.xml" "$java/pom.xml"; then
+        rm -rf "$java"
+        mvn --batch-mode --quiet --file "$apps/java/pom.xml" dependency:copy-dependencies \
+            -DoutputDirectory="$java/libraries" -DmarkersDirectory="$java/markers" >&2
+        cp "$apps/java/pom.xml" "$java/"
+    fi
+    sources=$(cat "$apps"/java/comparison/*.java | cksum)
+    [[ -e $java/sources && $(<"$java/sources") == "$sources" ]] && return
+    rm -rf "$java/classes"
+    javac -Xlint:all -Werror -proc:none --release 17 -cp "$java/libraries/*" -d "$java/classes" \
+        "$apps"/java/comparison/*.java
+    echo "$sources" >"$java/sources"
+}
+
 # Builds keepwarm with a cargo profile, dev or release, and exports its path. BINARY names one to use instead.
 need_keepwarm() {
     [[ ${BINARY:-} ]] && return
