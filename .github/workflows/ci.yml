@@ -26,6 +26,10 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: 22
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: tests/clients/comparison/apps/go/go.mod
+          cache: false
       - run: apt-get -qq update && apt-get -qq install --yes --no-install-recommends python3-venv
       - run: rustup component add clippy rustfmt
       - run: .ci/run
