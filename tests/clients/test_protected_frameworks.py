@@ -2,11 +2,11 @@
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 import redis.asyncio
-from crowd import TTL, Read, in_threads
 from fastapi import FastAPI
 from fastapi_cache import FastAPICache
 from fastapi_cache.backends.redis import RedisBackend
@@ -15,6 +15,7 @@ from flask import Flask
 from flask_caching import Cache
 
 PROTECTED = ["--max-keep=0s", "--stampede-protection"]
+TTL = 600
 LOAD = 0.4
 #: When each visitor of an empty cache comes. All come during the first one's load.
 ARRIVALS = [0, *(0.1 + turn / 100 for turn in range(15))]
@@ -38,11 +39,15 @@ def flask_shop(sidecar, loads):
 def test_flask_caching_loads_once_on_three_sidecars(start_redis, start_sidecar, path):
     server, loads = start_redis(), []
     shops = [flask_shop(start_sidecar(server, "--hot=flask_cache_*", *PROTECTED), loads) for _ in range(3)]
-    visits = [Read(due, turn % 3, path, LOAD) for turn, due in enumerate(ARRIVALS)]
 
-    pages = in_threads(lambda shop, path, _: shops[shop].test_client().get(path).text, visits, time.time())
+    def visit(turn, due):
+        time.sleep(due)
+        return shops[turn % 3].test_client().get(path).text
 
-    assert pages == ["teapot"] * len(visits)
+    with ThreadPoolExecutor(len(ARRIVALS)) as threads:
+        pages = list(threads.map(visit, range(len(ARRIVALS)), ARRIVALS))
+
+    assert pages == ["teapot"] * len(ARRIVALS)
     assert len(loads) == 1
 
 

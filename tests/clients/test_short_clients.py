@@ -6,7 +6,7 @@ from itertools import cycle, islice
 
 import redis
 from conftest import Server, free_port
-from crowd import HERE
+from test_clients import HERE
 
 CLIENTS = 500
 
