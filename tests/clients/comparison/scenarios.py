@@ -71,7 +71,7 @@ def missing_rows(random: Random) -> Plan:
     """Zipf traffic on a cache that is still filling, with 4% of the requests for rows that never existed."""
     load_time = 0.02
     present = [product(number) for number in range(200)]
-    absent = [product(number) for number in range(900, 910)]
+    absent = [product(number) for number in range(900, 903)]
     weights = zipf(len(present), share=0.96) + zipf(len(absent), share=0.04)
     reads = lead_in(present[:10], instances=2, load_time=load_time)
     reads += visits(random, present + absent, instances=2, rate=150, until=2.5, weights=weights)
