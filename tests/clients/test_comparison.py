@@ -34,6 +34,9 @@ SHORT_FORM = [
     ("ioredis", "nested-loads"),
     ("node-redis", "two-edits"),
     ("phpredis", "removed-row"),
+    ("node-redis", "expiries"),
+    ("go-redis", "outage"),
+    ("rueidis", "unshared-misses"),
 ]
 #: On a cluster, these lie on more than one node.
 KEYS = [product(number) for number in range(4)]

@@ -18,8 +18,7 @@ for ($turn = 0; $turn < $count; $turn++) {
     }
     try {
         $database = $cache->get('database');
-        preg_match('/ user=(\w+)/', $cache->rawCommand('CLIENT', 'INFO'), $user);
-        $seen[] = [$database, $user[1]];
+        $seen[] = [$database, $cache->rawCommand('ACL', 'WHOAMI')];
     } catch (RedisException $refusal) {
         $seen[] = strtok($refusal->getMessage(), ' ');
     }

@@ -16,6 +16,13 @@ LOADS_PER_DEL_MULTIPLEXED = 3
 SHARE_OF_LOADS_IN_SLOWDOWN = 0.15
 SLOWEST_WITH_FULL_POOL = 0.45
 SLOWEST_REPLY_WITH_MISSING_ROWS = 0.2
+LOADS_PER_EXPIRY = 1.5
+#: The share of requests that may fail from so many seconds into an outage, and the seconds to recover from one.
+FAILURES_IN_OUTAGE = 0.1
+OUTAGE_FOUND = 5
+RECOVERY = 12
+#: A reply that is this much slower than the slowest direct one has waited.
+WAIT = 0.05
 
 #: Two direct runs of one plan differ by about this much, since a write that is a little late lets more readers miss.
 LOAD_NOISE_FACTOR = 1.1
@@ -36,6 +43,16 @@ def direct_run_is_sound(result: Comparison) -> str | None:
 
 def no_new_failures(result: Comparison) -> str | None:
     direct_failures = result.direct.failures
+    if result.plan.ttl < max(read.due for read in result.plan.reads):
+        # An early miss during an outage fails a request that would have got the old value. So where keys expire,
+        # the database's errors are compared by their number.
+        counts = [
+            sum(each.error == DATABASE_ERROR for each in run.failures) for run in (result.direct, result.protected)
+        ]
+        if counts[1] > counts[0]:
+            return f"{counts[1]} loads failed, against {counts[0]}"
+        others = [each.error for each in result.protected.failures if each.error != DATABASE_ERROR]
+        return f"{len(others)} new failures ({others[0]})" if others else None
 
     def also_fails_directly(failure: Outcome) -> bool:
         edge = OUTAGE_EDGE if failure.error == DATABASE_ERROR else 0
@@ -109,10 +126,42 @@ def no_wait_for_load_before_del(result: Comparison) -> str | None:
     return None
 
 
+def few_loads_per_expiry(result: Comparison) -> str | None:
+    expiries = max(read.due for read in result.plan.reads) / result.plan.ttl
+    mean = len(result.protected.loads) / round(expiries)
+    return f"{mean:.1f} loads for each expiry, over {LOADS_PER_EXPIRY}" if mean > LOADS_PER_EXPIRY else None
+
+
+def no_read_waits(result: Comparison) -> str | None:
+    direct, protected = (
+        max(outcome.slowest_reply for outcome in run.between()) for run in (result.direct, result.protected)
+    )
+    return f"a reply took {protected:.2f} s" if protected > direct + WAIT else None
+
+
+def few_failures_in_outage(result: Comparison) -> str | None:
+    down, up = result.plan.phases
+    requests = result.protected.between(down.since + OUTAGE_FOUND, up.since)
+    share = sum(outcome.error is not None for outcome in requests) / len(requests)
+    return f"{share:.0%} of the requests failed" if share >= FAILURES_IN_OUTAGE else None
+
+
+def fresh_after_outage(result: Comparison) -> str | None:
+    late = result.protected.between(result.plan.phases[-1].since + RECOVERY)
+    stale = {each.read.key for each in late if each.version != result.plan.version(each.read.key, each.read.due)}
+    return f"{len(stale)} old values were left" if stale else None
+
+
 #: These hold in every scenario.
 NO_HARM: tuple[Bound, ...] = (direct_run_is_sound, no_new_failures, no_new_stale_values, no_more_loads)
 #: A busy machine can miss these by itself, so the tests leave them to scripts/compare.
-TIMED: set[Bound] = {quick_with_full_pool, waits_do_not_grow, quick_replies_on_ioredis, no_wait_for_load_before_del}
+TIMED: set[Bound] = {
+    quick_with_full_pool,
+    waits_do_not_grow,
+    quick_replies_on_ioredis,
+    no_wait_for_load_before_del,
+    no_read_waits,
+}
 
 
 def missed(result: Comparison, bounds: tuple[Bound, ...], *, timed: bool) -> list[str]:

@@ -28,6 +28,8 @@ class Invalidation(Enum):
     #: Lists the keys and deletes those that exist, so an absent key sees no command.
     PURGE = auto()
     FLUSHALL = auto()
+    #: The value is left to expire.
+    NONE = auto()
 
 
 @dataclass(frozen=True)

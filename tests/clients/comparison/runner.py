@@ -78,3 +78,5 @@ def invalidate(editor: Editor, edit: Edit) -> None:
                 editor.delete(key)
         case Invalidation.FLUSHALL:
             editor.flushall()
+        case Invalidation.NONE:
+            pass

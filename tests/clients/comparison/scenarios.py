@@ -152,3 +152,32 @@ def slow_database(random: Random) -> Plan:
     """The database turns ten times slower just as a hot key is deleted."""
     reads = busy(random, [HOT], instances=10, rate=30, until=1.3, load_time=LOAD_TIME)
     return Plan(reads, LOAD_TIME, edits=(Edit(0, HOT),), phases=(Phase(0, 10 * LOAD_TIME),))
+
+
+@scenario(bounds.few_loads_per_expiry, bounds.no_read_waits)
+def expiries(random: Random) -> Plan:
+    """A hot key lives 5 s and takes 300 ms to load. It would expire twice."""
+    load_time = 0.3
+    return Plan(busy(random, [HOT], instances=5, rate=20, until=10, load_time=load_time), load_time, ttl=5)
+
+
+@scenario(bounds.few_failures_in_outage, bounds.fresh_after_outage, flags=(*PROTECTED, "--stale-if-error=1000h"))
+def outage(random: Random) -> Plan:
+    """Thirty hot keys live 6 s. The database is down for 10 s, and every row changes meanwhile."""
+    keys = [product(number) for number in range(30)]
+    begins, ends = 7, 17
+    reads = visits(random, keys, instances=3, rate=100, until=ends + bounds.RECOVERY + 1)
+    # Each key is first read a fifth of a second after the one before, so that they expire at different times.
+    reads = [read for read in reads if read.due >= keys.index(read.key) / 5 - 1]
+    phases = (Phase(begins, LOAD_TIME, fails=True), Phase(ends, LOAD_TIME))
+    edits = tuple(Edit(begins, key, Invalidation.NONE) for key in keys)
+    return Plan(reads, LOAD_TIME, edits=edits, phases=phases, ttl=6)
+
+
+@scenario(bounds.no_read_waits)
+def unshared_misses(random: Random) -> Plan:
+    """A crawler asks once for each of many rows that do not exist, beside the readers of a hot key."""
+    load_time = 0.02
+    crawl = [Read(turn / 200, turn % 2, product(20_000 + turn)) for turn in range(300)]
+    reads = busy(random, [HOT], instances=2, rate=30, until=1.5, load_time=load_time) + crawl
+    return Plan(reads, load_time, never_existed=frozenset(read.key for read in crawl))
