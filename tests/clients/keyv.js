@@ -1,8 +1,8 @@
-// node keyv.js outlive|fill URL: uses Keyv, and prints what it saw as JSON.
+// node keyv.js outlive|fill|busy URL [TRAFFIC]: uses Keyv, and prints what it saw as JSON.
 import { setTimeout as sleep } from "node:timers/promises";
 import { createKeyv } from "@keyv/redis";
 
-const [task, url] = process.argv.slice(2);
+const [task, url, traffic] = process.argv.slice(2);
 const cache = createKeyv(url, { namespace: "shop" });
 
 // Reads a value until Keyv calls it expired, and says how long Redis would have kept it.
@@ -21,5 +21,25 @@ async function fill() {
   return cache.get(keys);
 }
 
-console.log(JSON.stringify(await { outlive, fill }[task]()));
+// The same traffic and report as in busy_key.py.
+async function busy() {
+  const { ttl, load, rate, seconds } = JSON.parse(traffic);
+  async function visit(number) {
+    const began = Date.now() / 1000;
+    let loader = await cache.get("product:1");
+    if (loader === undefined) {
+      await sleep(load * 1000);
+      loader = number;
+      await cache.set("product:1", loader, ttl * 1000);
+    }
+    return { number, began, ended: Date.now() / 1000, loader };
+  }
+  const first = await visit(0);
+  const later = Array.from({ length: rate * seconds }, (_, turn) =>
+    sleep((turn * 1000) / rate).then(() => visit(turn + 1)),
+  );
+  return [first, ...(await Promise.all(later))];
+}
+
+console.log(JSON.stringify(await { outlive, fill, busy }[task]()));
 await cache.disconnect();
