@@ -1,7 +1,9 @@
 """The recipes, taken from docs/frameworks.md itself, against the real frameworks."""
 
 import re
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import django
@@ -165,6 +167,54 @@ def test_a_flask_version_key_is_never_given_a_made_up_miss(server, start_sidecar
 
 def is_version(key):
     return key.endswith("_memver")
+
+
+LARAVEL_VALUE = "shop-database-shop-cache-product:1"
+LARAVEL_CREATED = "shop-database-shop-cache-illuminate:cache:flexible:created:product:1"
+
+
+def flexible(client, loads):
+    """What Laravel's `Cache::flexible` sends, less the deferred reload of a value that is no longer fresh."""
+    if None in client.mget(LARAVEL_VALUE, LARAVEL_CREATED):
+        loads.append(client)
+        time.sleep(0.3)
+        with client.pipeline() as transaction:
+            transaction.execute_command("SETEX", LARAVEL_VALUE, TTL, "teapot")
+            transaction.execute_command("SETEX", LARAVEL_CREATED, TTL, int(time.time()))
+            transaction.execute()
+
+
+def test_laravel_renews_a_flexible_value_with_its_timestamp(follow_recipe, server):
+    with (
+        redis.Redis("127.0.0.1", follow_recipe("Laravel").port, db=1) as client,
+        redis.Redis("127.0.0.1", server.port, db=1, decode_responses=True) as direct,
+    ):
+        eventually(lambda: flexible(client, []) or renewed(direct) == {LARAVEL_VALUE, LARAVEL_CREATED}, timeout=10)
+
+
+@pytest.mark.parametrize(
+    "lost", [[LARAVEL_CREATED], [LARAVEL_VALUE], [LARAVEL_VALUE, LARAVEL_CREATED]], ids=["timestamp", "value", "both"]
+)
+def test_laravel_is_protected_whichever_flexible_key_is_lost(follow_recipe, server, lost):
+    sidecar, loads, losses, visitors = follow_recipe("Laravel"), [], 4, 15
+
+    def visit(turn):
+        time.sleep(turn / 100)
+        # PHP has a connection for each request.
+        with redis.Redis("127.0.0.1", sidecar.port, db=1, protocol=2, driver_info=None) as client:
+            flexible(client, loads)
+
+    visit(0)
+    loads.clear()
+    with redis.Redis("127.0.0.1", server.port, db=1) as direct, ThreadPoolExecutor(visitors) as threads:
+        for _ in range(losses):
+            for _ in range(3):
+                visit(0)
+            direct.delete(*lost)
+            list(threads.map(visit, range(visitors)))
+
+    print(f"{len(loads)} loads for {losses} losses")
+    assert losses <= len(loads) <= losses * 2.5
 
 
 def test_keyv_drops_a_value_although_it_was_renewed(server, start_sidecar):
