@@ -64,7 +64,8 @@ fn set_old_values(redis: &Redis) {
 
 #[test]
 fn a_caller_that_refills_with_nx_succeeds() {
-    for (write, reply) in [("SET k new NX EX 60", "OK"), ("SETNX k new", "1")] {
+    let script = "EVAL return(redis.call('setnx',KEYS[1],'new')) 1 k";
+    for (write, reply) in [("SET k new NX EX 60", "OK"), ("SETNX k new", "1"), (script, "1")] {
         let redis = Redis::start();
         let sidecar = refreshing(&redis, "--local-cache 1s");
         await_miss(&mut sidecar.client());
@@ -85,10 +86,23 @@ fn a_refill_with_nx_spares_a_value_that_changed_and_borrows_no_right() {
     let mut client = sidecar.client();
     await_miss(&mut client);
     let mut weak = sidecar.client();
-    assert_eq!(weak.must("AUTH weak pw").say("SET k new NX; STRLEN k"), "nil; 3");
+    assert_eq!(weak.must("AUTH weak pw").say("SET k new NX; BITCOUNT k"), "nil; 13");
     await_miss(&mut client);
     redis.client().must("SET k theirs EX 60");
     assert_eq!(client.say("SET k ours NX; GET k"), "nil; theirs");
+}
+
+#[test]
+fn a_read_that_would_contradict_an_early_miss_prevents_it() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, "--hot * --max-keep 0s --refresh-ahead 2s");
+    let (mut client, reads) = (sidecar.client(), ["EXISTS k0", "STRLEN k1", "GETRANGE k2 0 1", "TYPE k3"]);
+    (0..reads.len()).for_each(|n| _ = redis.client().must(&format!("SET k{n} old PX 3000")));
+    eventually("they expire", || {
+        let replies = reads.iter().enumerate().map(|(n, read)| client.say(&format!("MULTI; GET k{n}; {read}; EXEC")));
+        replies.filter(|reply| reply.contains("old")).count() == 0
+    });
+    assert_eq!(sidecar.count("elections.miss_given"), 0);
 }
 
 #[test]

@@ -21,8 +21,10 @@ impl Pipeline {
         state.sharing.answered();
         let (client, holds) = (connection.client(), &mut state.holds);
         let holding = cx.holding(client, state.library);
-        if ended || replies.is_unpaired() {
-            self.is_broken |= holds.is_repeating() && !ended;
+        if ended {
+            holds.server_ended(&holding, splice);
+        } else if replies.is_unpaired() {
+            self.is_broken |= holds.is_repeating();
             holds.let_go(&holding, Event::Interrupted, splice);
         }
         let has_more_keys = !matches!(connection.pending.front(), Some(Expected::Marker(Marker::GroupEnd { .. })));
@@ -204,7 +206,7 @@ impl ReplyObserver for Observer<'_> {
         if reply.kind == WriteKind::Slide {
             return;
         }
-        self.state.holds.written(&self.holding(client), key, reply.sent);
+        self.state.holds.written(&self.holding(client), key, &reply);
         if rules.enabled.groups {
             let had_hits = || features.renewal.table.contains(client.on_node(key));
             let has_flight = features.stampede.written(client, key, &reply, rules, had_hits, now);

@@ -36,9 +36,7 @@ impl Pipeline {
         if !self.scanner.is_streaming() {
             self.state.groups.begin_batch(cx.now);
         }
-        if has_input {
-            self.state.holds.request_arrived(cx.now);
-        }
+        if has_input {}
         self.state.cache.iter_mut().for_each(|cache| cache.begin_batch());
         // How many of the requests could go over a shared connection, as long as all of them could.
         let may_share = may_share && !self.connection.session.has_unknown_setting;
@@ -109,7 +107,7 @@ impl Pipeline {
         }
         match command {
             Command::Read(kind) if plain_read.is_some() => {
-                if kind == Read::Exists {
+                if matches!(kind, Read::Exists | Read::Test) {
                     self.note_guarded_use(command, request, cx);
                 }
                 if cx.features.renewal.table.is_large() {
@@ -121,11 +119,12 @@ impl Pipeline {
                 self.state.library = Library::named(request.arg(3).unwrap_or_default());
                 splice.pass(size);
             }
+            Command::TtlWrite(_) | Command::Script
+                if whole && enabled.rules && self.park(command, request, splice, cx) =>
+            {
+                return false;
+            }
             Command::TtlWrite(write) if whole && enabled.rules => {
-                if self.state.refill.park(&cx.features.stampede, &mut self.connection, (write, request), splice, cx.now)
-                {
-                    return false;
-                }
                 self.note_guarded_use(command, request, cx);
                 self.pass_with_jitter((write, request), size, splice, cx);
             }
@@ -139,6 +138,12 @@ impl Pipeline {
         self.state.cleanup.note(command, request);
         self.expect(command, request, cx);
         allowed_read.is_some()
+    }
+
+    /// Returns whether the request has to wait, because an early miss has hidden its key.
+    #[inline]
+    fn park(&mut self, command: Command, request: &Request, splice: &mut Splice, cx: &Context) -> bool {
+        self.state.refill.park(&cx.features.stampede, &mut self.connection, command, request, splice, cx.now)
     }
 
     /// Notes which replies a request that has passed will bring.
@@ -198,8 +203,10 @@ impl Pipeline {
             Command::TtlWrite(write) if write.is_nx(request) => {
                 covered_key().into_iter().for_each(|key| guards.claimed(key, cx.now))
             }
-            Command::Read(Read::Exists) | Command::Harmless
-                if cx.rules.enabled.early_refresh && request.arg_is(0, "exists") =>
+            // These would contradict an early miss.
+            Command::Read(Read::Exists | Read::Test) | Command::Harmless
+                if cx.rules.enabled.early_refresh
+                    && ["exists", "strlen", "getrange", "type"].iter().any(|name| request.arg_is(0, name)) =>
             {
                 all_keys.for_each(|key| cx.features.stampede.refreshes.wins.spare(key, cx.now));
             }

@@ -31,7 +31,7 @@ pub const LEASE_GRANTS_ON_REDIS_6: &str =
 const CHECK_LEASE: Duration = Duration::from_millis(150);
 
 /// The server counts whole milliseconds.
-const ROUNDING: Duration = Duration::from_millis(2);
+pub const ROUNDING: Duration = Duration::from_millis(2);
 
 /// PTTL's answer for a key that does not exist.
 const ABSENT: i64 = -2;

@@ -16,8 +16,8 @@ const MAX_WAITERS: usize = 16_384;
 /// How long a waiter that hung up lowers the default limit.
 const LOWERED_FOR: Duration = Duration::from_mins(5);
 
-/// No time-out is this short. A client that leaves sooner has another reason, such as a half-close.
-const SHORTEST_TIMEOUT: Duration = Duration::from_millis(20);
+/// Hardly any time-out is shorter. A client that leaves sooner has another reason, such as a half-close.
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(90);
 
 /// A shorter wait, as for the answer about a lease, does not spoil the timing of a load.
 const BRIEF: Duration = Duration::from_millis(10);

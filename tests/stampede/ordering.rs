@@ -1,5 +1,7 @@
 //! A client gets only replies that the server could have given, in that order.
 
+use std::sync::{Arc, Mutex};
+
 use super::*;
 
 #[test]
@@ -70,4 +72,53 @@ fn a_later_read_of_the_key_is_repeated_with_the_one_that_waited() {
     redis.client().must("SET k 2");
     let [first, second] = [(); 2].map(|()| reader.read().int());
     assert!(first <= second, "{first} came before {second}");
+}
+
+#[test]
+fn a_hit_behind_a_waiter_never_sees_a_later_write() {
+    let redis = Redis::start();
+    // The second write is on its way before the first has been answered.
+    let tap = Tap::start(redis.port, |_, _, piece| sleep(ms(if piece.contains("PONG") { 300 } else { 0 })));
+    let sidecar = Sidecar::at(tap.port, ALONE);
+    teach_slow_loads(&[&sidecar]);
+    let [loader, _checker] = begin_load(&redis, &sidecar, "k");
+    let mut shared = waiter(&sidecar, loader, "GET k");
+    shared.send("SET k a; GET k; PING");
+    eventually("the first write has run", || redis.client().say("GET k") == "a");
+    shared.send("SET k b");
+    assert_eq!(replies(&mut shared, 5).split_once("; ").unwrap().1, "OK; a; PONG; OK");
+}
+
+#[test]
+fn a_group_that_waits_for_two_keys_can_still_be_the_check_of_the_second() {
+    let redis = Redis::start();
+    let sidecar = patient_sidecar(&redis, RULE);
+    lose_hot_key(&redis, &[&sidecar], "y");
+    let mut loader = sidecar.client();
+    let _load = begin_load(&redis, &sidecar, "x");
+    assert_eq!(loader.say("GET y"), "nil");
+    let shared = waiter(&sidecar, sidecar.client(), "GET x");
+    let mut shared = waiter(&sidecar, shared, "MGET x y");
+    redis.client().must("SET y 2");
+    loader.must("SET x 1");
+    assert!(replies(&mut shared, 2).ends_with(" nil]"), "nobody checks the load of y");
+}
+
+#[test]
+fn replies_in_hand_survive_a_server_that_closes_during_the_repeat() {
+    let redis = Redis::start();
+    let killer = Arc::new(Mutex::new(None::<Client>));
+    let armed = killer.clone();
+    let tap = Tap::start(redis.port, move |is_own, is_request, piece| {
+        if is_request && !is_own && piece.contains("GET") {
+            armed.lock().unwrap().take().map(|mut killer| killer.int("CLIENT KILL TYPE normal"));
+        }
+    });
+    let sidecar = Sidecar::at(tap.port, ALONE);
+    teach_slow_loads(&[&sidecar]);
+    let [mut loader, _checker] = begin_load(&redis, &sidecar, "k");
+    let mut reader = waiter(&sidecar, sidecar.client(), "GET k; INCR n");
+    *killer.lock().unwrap() = Some(redis.client());
+    loader.send("SET k v");
+    assert_eq!(replies(&mut reader, 2), "nil; 1");
 }

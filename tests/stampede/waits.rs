@@ -43,7 +43,7 @@ fn the_default_limit_is_the_librarys_and_a_waiter_that_hangs_up_lowers_it() {
     // A usual load of 2 s fits the 4 s of ioredis, and not the 750 ms of a client with no name.
     assert_eq!((sidecar.client().say("GET k").as_str(), sidecar.count("holds")), ("nil", 0));
     let impatient = waiter(&sidecar, named(), "GET k");
-    sleep(ms(50));
+    sleep(ms(100));
     drop(impatient);
     sidecar.await_count("holds.disconnected", 1);
     assert_eq!((named().say("GET k").as_str(), sidecar.count("holds")), ("nil", 1));
@@ -82,4 +82,30 @@ fn under_max_loads_a_miss_waits_for_a_place_and_a_pipeline_does_not_wait_for_its
     let mut queued = waiter(&sidecar, sidecar.client(), "GET other");
     first.must(&reads.replace("GET", "SET").replace(';', " v;"));
     assert_eq!((queued.read(), sidecar.count("holds")), (Reply::Null, 0));
+}
+
+#[test]
+fn a_caller_of_exists_is_the_last_choice_for_the_check() {
+    let redis = Redis::start();
+    let sidecar = patient_sidecar(&redis, RULE);
+    lose_hot_key(&redis, &[&sidecar], "k");
+    let mut loader = sidecar.client();
+    assert_eq!(loader.say("GET k"), "nil");
+    let mut waiters = ["EXISTS k", "GET k"].map(|read| waiter(&sidecar, sidecar.client(), read));
+    loader.must("SET k v");
+    assert_eq!(waiters.each_mut().map(|waiter| replies(waiter, 1)), ["1", "nil"]);
+}
+
+#[test]
+fn the_limit_of_a_wait_that_was_cut_short_does_not_stop_the_connections_other_timers() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, "--hot * --max-keep 0s --stampede-protection --hold-misses 3s --jitter 10%");
+    teach_slow_loads(&[&sidecar]);
+    let [_loader, mut reader] = begin_load(&redis, &sidecar, "k");
+    reader.send("DBSIZE");
+    replies(&mut reader, 2);
+    sleep(ms(3000));
+    // Jitter waits a moment for the rest of a write. Only then does the server see that it is too long.
+    reader.write(b"*3\r\n$3\r\nSET\r\n$1\r\nx\r\n$600000000\r\n").unwrap();
+    assert!(replies(&mut reader, 1).contains("invalid bulk length"));
 }

@@ -22,9 +22,10 @@ pub use table::{Flights, Reader};
 pub use timing::Familiarity;
 
 use super::Stampede;
-use super::lease::{Asker, Expiry, Question};
+use super::lease::{Asker, Expiry, Question, ROUNDING};
 use crate::clock::Moment;
 use crate::context::{KeyId, UpstreamKey};
+use crate::resp::Read;
 use crate::rules::ActiveRule;
 use state::{Action, FlightState, Phase};
 
@@ -49,6 +50,7 @@ pub enum Verdict {
 struct Waiter {
     verdict: OnceLock<Verdict>,
     waker: Waker,
+    kind: Read,
 }
 
 /// One reader's place in a flight. Dropping it leaves the flight.
@@ -110,6 +112,13 @@ impl Crew {
         std::iter::from_fn(|| self.waiters.pop_front()).find(|waiter| waiter.verdict.set(verdict).is_ok())
     }
 
+    /// Tells one waiter to check the load. A caller of EXISTS may not load at all, so it is the last choice.
+    fn tell_checker(&mut self) -> Option<Arc<Waiter>> {
+        let mut readers = self.waiters.iter().filter(|waiter| waiter.kind != Read::Exists);
+        let reader = readers.find(|waiter| waiter.verdict.set(Verdict::Check).is_ok()).cloned();
+        reader.or_else(|| self.tell_one(Verdict::Check))
+    }
+
     fn tell_all(&mut self, verdict: Verdict) -> impl Iterator<Item = Arc<Waiter>> {
         std::iter::from_fn(move || self.tell_one(verdict))
     }
@@ -119,7 +128,7 @@ impl Crew {
         match action {
             Some(Action::Promote { is_takeover }) => self.tell_one(Verdict::Load { is_takeover }).into_iter().collect(),
             Some(Action::Fill { checks }) => {
-                let checker = checks.then(|| self.tell_one(Verdict::Check)).flatten();
+                let checker = checks.then(|| self.tell_checker()).flatten();
                 checker.into_iter().chain(self.tell_all(Verdict::Repeat)).collect()
             }
             Some(Action::GiveUp) => self.tell_all(Verdict::Pass).collect(),
@@ -177,7 +186,8 @@ impl Stampede {
         told.iter().for_each(|waiter| waiter.waker.wake_by_ref());
         flight.changed.notify_one();
         let question = match action {
-            Some(Action::Acquire(length)) => Some(Question::Acquire(length)),
+            // The lease must be gone when the turn ends, or its holder could not take it again.
+            Some(Action::Acquire(turn)) => Some(Question::Acquire(turn.saturating_sub(ROUNDING))),
             Some(Action::Look { at_lease: true }) => Some(Question::KeyAndLease),
             Some(Action::Look { at_lease: false }) => Some(Question::Key),
             Some(Action::Elect) => Some(Question::Elect),

@@ -74,7 +74,7 @@ impl Stampede {
             return None;
         }
         let flight = self.flight_for(id, miss, reader, timing, recent, now)?;
-        let waiter = Arc::new(Waiter { verdict: OnceLock::new(), waker: reader.waker.clone() });
+        let waiter = Arc::new(Waiter { verdict: OnceLock::new(), waker: reader.waker.clone(), kind: miss.kind });
         let seat = Seat { flight: flight.clone(), waiter: waiter.clone() };
         if recent == Recent::Removed {
             waiter.verdict.get_or_init(|| Verdict::Load { is_takeover: false });

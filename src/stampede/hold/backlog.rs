@@ -11,6 +11,7 @@ use super::HoldContext;
 use super::held_group::{HeldGroup, Status};
 use super::own_loads::OwnLoads;
 use crate::clock::Moment;
+use crate::connection::WriteReply;
 use crate::context::Key;
 use crate::resp::Splice;
 use crate::rules::Event;
@@ -23,17 +24,20 @@ const GROUP_SIZE: usize = 1 << 10;
 struct Segment {
     bytes: Vec<u8>,
     group: Option<Box<HeldGroup>>,
+    reply: Reply,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reply {
+    Current,
+    /// The group has been repeated. The bytes are used only if the new reply never comes.
+    Superseded,
 }
 
 impl Segment {
     fn size(&self) -> usize {
         let group = self.group.as_ref().map_or(0, |group| GROUP_SIZE + 3 * group.requests.len());
         size_of::<Self>() + self.bytes.capacity() + group
-    }
-
-    /// Whether its reply has been dropped for that of a repeat, which is on its way.
-    fn is_gap(&self) -> bool {
-        self.bytes.is_empty()
     }
 }
 
@@ -54,18 +58,29 @@ impl Links {
         self.keys.extend(&group.keys);
         self.batch = Some(group.sent);
     }
+
+    /// Chooses the next group if it is to be repeated.
+    fn join_repeat(&mut self, group: &HeldGroup) -> bool {
+        let is_repeated = group.is_filled() || self.reach(group);
+        if is_repeated {
+            self.add(group);
+        }
+        is_repeated
+    }
 }
 
 #[derive(Default)]
 pub struct Backlog {
     /// The server's next bytes belong behind these, and before the `deferred` ones.
     segments: VecDeque<Segment>,
-    /// During a repeat: the first gap, and all that is behind it.
+    /// During a repeat: the first superseded segment, and all that is behind it.
     deferred: VecDeque<Segment>,
     size: usize,
+    /// The hashes of the keys whose groups a write could still affect, and perhaps of others.
+    keys: HashSet<u64>,
     /// The last batch whose client is told of an absence. Its further groups do not wait.
     missed_batch: Option<Moment>,
-    pub own_loads: OwnLoads,
+    own_loads: OwnLoads,
 }
 
 impl Backlog {
@@ -88,12 +103,19 @@ impl Backlog {
     #[inline]
     pub fn wants_repeat(&self) -> bool {
         let front = self.segments.front().and_then(|front| front.group.as_ref());
-        front.is_some_and(|group| group.is_filled()) && !self.is_repeating()
+        front.is_some_and(|group| group.is_filled()) && !self.is_repeating() && self.is_repeat_decided()
+    }
+
+    /// Whether no group that a repeat would include still waits. Such a group may yet have to keep its miss.
+    fn is_repeat_decided(&self) -> bool {
+        let mut links = Links::default();
+        let groups = self.segments.iter().filter_map(|segment| segment.group.as_deref());
+        groups.filter(|group| links.join_repeat(group)).all(|group| group.is_filled() || !group.is_waiting())
     }
 
     #[inline]
     pub fn memory(&self) -> usize {
-        self.size
+        self.size + self.keys.capacity() * size_of::<u64>()
     }
 
     /// The group whose repeat is being answered.
@@ -103,24 +125,30 @@ impl Backlog {
 
     pub fn push(&mut self, bytes: Vec<u8>, group: Option<Box<HeldGroup>>) {
         if !bytes.is_empty() {
-            let segment = Segment { bytes, group };
+            self.keys.extend(group.iter().flat_map(|group| &group.keys));
+            let segment = Segment { bytes, group, reply: Reply::Current };
             self.size += segment.size();
             self.segments.push_back(segment);
         }
     }
 
     /// Takes the group whose repeat has been answered. [`Self::resume`] follows once its reply is in place.
-    pub fn take_gap(&mut self) -> Option<Box<HeldGroup>> {
-        let gap = self.deferred.pop_front()?;
-        self.size -= gap.size();
-        gap.group
+    pub fn take_repeated(&mut self) -> Option<Box<HeldGroup>> {
+        let superseded = self.deferred.pop_front()?;
+        self.size -= superseded.size();
+        superseded.group
     }
 
-    /// Brings back the segments up to the next gap.
+    /// Brings back the segments up to the next that is superseded.
     pub fn resume(&mut self) {
-        while let Some(segment) = self.deferred.pop_front_if(|segment| !segment.is_gap()) {
+        while let Some(segment) = self.deferred.pop_front_if(|segment| segment.reply == Reply::Current) {
             self.segments.push_back(segment);
         }
+    }
+
+    /// No more of the repeat will be answered, so its groups keep their first replies.
+    pub fn abandon_repeat(&mut self) {
+        self.segments.append(&mut self.deferred);
     }
 
     /// The batch that arrived then has told its client of an absence.
@@ -137,10 +165,15 @@ impl Backlog {
         let mut missed = *missed_batch;
         for group in groups(segments) {
             if group.is_waiting() {
-                if missed == Some(group.sent) || (must_pass && !group.is_filled()) {
+                let is_new = matches!(group.status, Status::New);
+                if missed == Some(group.sent) || (must_pass && !is_new && !group.is_filled()) {
                     group.finish(cx, own_loads, Event::Interrupted);
-                } else if matches!(group.status, Status::New) {
+                } else if is_new {
                     group.join(cx);
+                    if must_pass {
+                        // It joins only so that its flights know of one more loader.
+                        group.take_miss(cx, own_loads);
+                    }
                 }
                 group.advance(cx, own_loads);
                 has_new_final |= matches!(group.status, Status::Final);
@@ -157,13 +190,19 @@ impl Backlog {
         soonest.map(|until| self.own_loads.due().filter(|&due| due > cx.now).map_or(until, |due| due.min(until)))
     }
 
-    /// The connection has written a key, in a batch that arrived then. The reads of that key before it must not see
-    /// the write, unless it is the load that they wait for.
-    pub fn written(&mut self, cx: &HoldContext, key: Key, sent: Moment) {
-        let is_load = groups(&mut self.segments).any(|group| group.awaits_own_load(cx, key));
+    /// The connection has written a key. The reads of that key before it must not see the write, unless they missed
+    /// the key and it is the load that they wait for.
+    pub fn written(&mut self, cx: &HoldContext, key: Key, write: &WriteReply) {
+        if !self.keys.contains(&key.hash) {
+            return;
+        }
+        let is_load = write.kind.stores() && groups(&mut self.segments).any(|group| group.awaits_own_load(cx, key));
+        if !is_load {
+            self.keys.remove(&key.hash);
+        }
         let mut has_new_final = false;
-        for group in groups(&mut self.segments).filter(|group| group.keys.contains(&key.hash)) {
-            if !group.is_final() && (group.sent == sent || !is_load) {
+        for group in groups(&mut self.segments).filter(|group| group.keys.contains(&key.hash) && !group.is_final()) {
+            if !(is_load && group.sent != write.sent && group.has_missed(key)) {
                 group.finish(cx, &mut self.own_loads, Event::Interrupted);
                 has_new_final = true;
             }
@@ -193,19 +232,17 @@ impl Backlog {
         }
     }
 
-    /// Has `send` repeat the filled groups and those linked to them, and leaves a gap for each new reply.
+    /// Has `send` repeat the filled groups and those linked to them.
     pub fn repeat(&mut self, cx: &HoldContext, mut send: impl FnMut(&HeldGroup)) {
         self.spread_finality(cx);
         if !self.wants_repeat() {
             return;
         }
         let mut links = Links::default();
-        for Segment { bytes, group } in &mut self.segments {
-            if let Some(group) = group.as_deref_mut().filter(|group| group.is_filled() || links.reach(group)) {
-                links.add(group);
-                group.repeated();
+        for Segment { group, reply, .. } in &mut self.segments {
+            if let Some(group) = group.as_deref().filter(|group| links.join_repeat(group)) {
                 send(group);
-                self.size -= std::mem::take(bytes).capacity();
+                *reply = Reply::Superseded;
             }
         }
         self.deferred = std::mem::take(&mut self.segments);
@@ -225,8 +262,9 @@ impl Backlog {
                 settled.extend(group.misses);
             }
         }
-        if self.is_clear() {
+        if self.is_clear() && !self.is_repeating() {
             self.segments.shrink_to(4);
+            self.keys = HashSet::default();
         }
     }
 }

@@ -71,8 +71,8 @@ impl HeldGroup {
         matches!(self.status, Status::New | Status::Waiting(_))
     }
 
-    pub fn has_seats(&self) -> bool {
-        matches!(&self.status, Status::Waiting(wait) if !wait.seats.is_empty())
+    pub fn has_missed(&self, key: Key) -> bool {
+        self.misses.iter().any(|miss| miss.key().hash == key.hash && miss.found != Found::Hit)
     }
 
     pub fn tells_of_absence(&self) -> bool {
@@ -82,7 +82,8 @@ impl HeldGroup {
     /// Whether it waits for nothing but its repeat.
     pub fn is_filled(&self) -> bool {
         let Status::Waiting(wait) = &self.status else { return false };
-        wait.seats.iter().all(|seat| seat.verdict().is_some()) && wait.has(Verdict::Repeat) && !wait.has(Verdict::Check)
+        let may_repeat = |seat: &Seat| matches!(seat.verdict(), Some(Verdict::Repeat | Verdict::Pass));
+        wait.seats.iter().all(may_repeat) && wait.has(Verdict::Repeat)
     }
 
     /// Whether it has to keep the reply that it has.
@@ -149,16 +150,9 @@ impl HeldGroup {
         }
     }
 
-    /// Its requests have been sent again, which uses up the verdicts that called for that.
-    pub fn repeated(&mut self) {
-        if let Status::Waiting(wait) = &mut self.status {
-            wait.seats.retain(|seat| !matches!(seat.verdict(), Some(Verdict::Repeat | Verdict::Pass)));
-        }
-    }
-
-    /// The reply to its repeat has come. It waits on only for keys whose flights had not ended.
+    /// The reply to its repeat has come.
     pub fn answered_again(&mut self, cx: &HoldContext) {
-        if matches!(&self.status, Status::Waiting(wait) if wait.seats.is_empty())
+        if self.is_waiting()
             && let Status::Waiting(wait) = std::mem::replace(&mut self.status, Status::Ready)
         {
             let has_value = self.misses.iter().any(|miss| miss.found == Found::Hit);
@@ -174,12 +168,12 @@ impl HeldGroup {
     }
 
     /// Makes its reply final, so that its client loads every key that it has missed.
-    fn take_miss(&mut self, cx: &HoldContext, own_loads: &mut OwnLoads) -> Option<Wait> {
+    pub fn take_miss(&mut self, cx: &HoldContext, own_loads: &mut OwnLoads) -> Option<Wait> {
         let Status::Waiting(wait) = std::mem::replace(&mut self.status, Status::Final) else { return None };
         for seat in &wait.seats {
             if matches!(seat.leave(), Verdict::Load { .. } | Verdict::Left) {
                 let turn = cx.stampede.miss_taken(&seat.flight, cx.client.id, cx.now);
-                own_loads.add(&seat.flight, turn, cx.now);
+                own_loads.add(&seat.flight, cx.now + turn);
             }
         }
         cx.stampede.limits.wait_ended(cx.now - self.sent, cx.now);

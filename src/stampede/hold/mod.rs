@@ -23,7 +23,7 @@ pub use groups::Groups;
 use super::limits::Library;
 use super::{Miss, Stampede};
 use crate::clock::Moment;
-use crate::connection::{Connection, Marker};
+use crate::connection::{Connection, Marker, WriteReply};
 use crate::context::{ClientContext, Key};
 use crate::resp::{Found, Splice};
 use crate::rules::Event;
@@ -123,11 +123,6 @@ impl HeldReplies {
         self.settled.shrink_to_fit();
     }
 
-    #[inline]
-    pub fn request_arrived(&mut self, now: Moment) {
-        self.backlog.own_loads.request_arrived(now);
-    }
-
     /// The passing group has missed a key that may be waited for.
     pub fn miss(&mut self, miss: Miss) {
         self.misses.push(miss);
@@ -159,11 +154,10 @@ impl HeldReplies {
         }
     }
 
-    /// The connection has written a key, in a batch that arrived then.
     #[inline]
-    pub fn written(&mut self, cx: &HoldContext, key: Key, sent: Moment) {
+    pub fn written(&mut self, cx: &HoldContext, key: Key, write: &WriteReply) {
         if !self.backlog.is_clear() {
-            self.backlog.written(cx, key, sent);
+            self.backlog.written(cx, key, write);
         }
     }
 
@@ -232,9 +226,9 @@ impl HeldReplies {
             self.interrupt(cx);
         }
         if self.stage != Stage::Between || self.is_stalled() {
-            let is_all_hits = self.misses.is_empty() && self.backlog.is_clear();
+            let may_stream = self.misses.is_empty() && self.backlog.is_clear();
             let size = self.captured.len() + splice.position() - self.mark;
-            if is_all_hits && !self.is_repeat_waiting() && (!has_more_keys || size > MAX_UNDECIDED.min(limit / 2)) {
+            if may_stream && (!has_more_keys || size > MAX_UNDECIDED.min(limit / 2)) {
                 self.stream(splice);
             }
             self.collect(splice);
@@ -243,9 +237,6 @@ impl HeldReplies {
             }
             self.advance(cx);
             self.backlog.release(splice, &mut self.settled);
-        }
-        if splice.position() > 0 {
-            self.backlog.own_loads.reply_sent(cx.now);
         }
         self.mark = 0;
     }
@@ -257,11 +248,18 @@ impl HeldReplies {
         self.collect(splice);
         self.backlog.release(splice, &mut self.settled);
         self.mark = splice.position();
+        self.alarm = None;
     }
 
-    /// Whether the group that is being repeated still waits for another key.
-    fn is_repeat_waiting(&mut self) -> bool {
-        self.backlog.repeated_group().is_some_and(|group| group.has_seats())
+    /// The server will send no more. Every reply that it has given in full is let go.
+    pub fn server_ended(&mut self, cx: &HoldContext, splice: &mut Splice) {
+        if self.is_repeating() && self.stage != Stage::Streaming {
+            self.collect(splice);
+            self.captured.clear();
+            self.stage = Stage::Between;
+            self.backlog.abandon_repeat();
+        }
+        self.let_go(cx, Event::Interrupted, splice);
     }
 
     /// Stops capturing the passing group's reply. No group before it may be waiting.
@@ -324,7 +322,7 @@ impl HeldReplies {
     fn end_repeat(&mut self, cx: &HoldContext, splice: &mut Splice) {
         self.collect(splice);
         self.answered_again = 0;
-        if let Some(mut group) = self.backlog.take_gap() {
+        if let Some(mut group) = self.backlog.take_repeated() {
             group.absence = self.absence;
             group.answered_again(cx);
             match self.stage {

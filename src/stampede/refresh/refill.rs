@@ -1,4 +1,5 @@
-//! Lets the `SET NX` of a reader that got an early miss succeed, although the old value is still there.
+//! Lets the `SET NX` of a reader that got an early miss succeed, although the old value is still there. So too
+//! a script for that key, which may do the same: django-cacheops takes its lock that way.
 //!
 //! The write is parked for one round trip while the old value is watched and looked at, on the
 //! client's own connection and with its own rights. If it is unchanged, a transaction expires it,
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::connection::Connection;
-use crate::resp::{Request, SetOptions, Splice, TtlWrite, Value};
+use crate::resp::{Command, Request, SetOptions, Splice, TtlWrite, Value};
 use crate::stampede::Stampede;
 use crate::stampede::lease::Expiry;
 use crate::traffic::Stat;
@@ -67,7 +68,8 @@ impl Refill {
         &mut self,
         stampede: &Stampede,
         connection: &mut Connection,
-        (write, request): (TtlWrite, &Request),
+        command: Command,
+        request: &Request,
         splice: &mut Splice,
         now: Moment,
     ) -> bool {
@@ -77,9 +79,9 @@ impl Refill {
         {
             return false;
         }
-        let is_nx = write == TtlWrite::SetNx
-            || (write == TtlWrite::Set && SetOptions::from(3, request).is_some_and(|set| set.nx));
-        let Some(key) = request.arg(1).filter(|_| is_nx && connection.pending.room() > 0) else { return false };
+        let Some(key) = conditional_key(command, request).filter(|_| connection.pending.room() > 0) else {
+            return false;
+        };
         let client = connection.client();
         let Some(hidden_expiry) = stampede.refreshes.wins.hidden_expiry(client, client.key(key)) else { return false };
         inject(stampede, connection, Step::Watch, &[b"WATCH", key], splice);
@@ -104,7 +106,7 @@ impl Refill {
             Step::Ignored => {}
         }
         if !matches!(step, Step::Ignored) && reply.error().is_some_and(|error| error.starts_with(b"NOPERM")) {
-            let remedy = "a client refills with SET NX; for an early refresh, grant its user +watch +pttl +multi +exec +pexpireat";
+            let remedy = "a client refills with SET NX or a script; for an early refresh, grant its user +watch +pttl +multi +exec +pexpireat";
             stampede.workers.supervisor.warn(remedy.to_owned());
         }
     }
@@ -129,6 +131,16 @@ impl Refill {
         }
         *self = Self::Released;
         true
+    }
+}
+
+/// The key that a request may write only if it is absent.
+fn conditional_key<'a>(command: Command, request: &Request<'a>) -> Option<&'a [u8]> {
+    match command {
+        Command::TtlWrite(TtlWrite::SetNx) => request.arg(1),
+        Command::TtlWrite(TtlWrite::Set) if SetOptions::from(3, request)?.nx => request.arg(1),
+        Command::Script if !request.arg_is(2, "0") => request.arg(3),
+        _ => None,
     }
 }
 

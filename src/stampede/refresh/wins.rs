@@ -16,7 +16,7 @@ use crate::stampede::lease::Expiry;
 /// Memory for wins: some 16,000 ordinary keys. Without room a win goes unused, and the next try is another's.
 const MAX_BYTES: usize = 2 << 20;
 
-/// How long after an EXISTS a key gets no early miss. Its caller may count on the value being there.
+/// How long after an EXISTS, STRLEN, GETRANGE or TYPE a key gets no early miss. Its caller may count on the value being there.
 const AFTER_EXISTS: Duration = Duration::from_secs(10);
 
 /// Keys that share a slot only lose early refreshes to each other.

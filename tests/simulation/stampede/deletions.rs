@@ -26,7 +26,7 @@ fn a_database_that_turns_ten_times_slower_gets_a_small_share_of_the_loads() {
             for round in 0..DELETIONS {
                 let fleet = Fleet::start(&world, Setup::of(library)).await;
                 // Each draw changes the traffic that follows.
-                (0..round).for_each(|_| drop(fleet.rng()));
+                (0..round).for_each(|_| _ = fleet.rng());
                 fleet.database.load_time.set(slow_load);
                 fleet.stampede(Crowd { lasts: ms(1300), ..Crowd::USUAL }, HOT).await;
                 rounds.push(fleet.figures());

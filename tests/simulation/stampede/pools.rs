@@ -35,6 +35,23 @@ fn a_full_pool_of_eight_delays_no_request_for_long_in_any_round() {
     );
 }
 
+/// As under a collection of garbage, or on a busy machine, the next in a pool's queue is slow to send its request.
+#[test]
+fn a_slow_process_does_not_strand_its_loader_in_the_queue_of_a_full_pool() {
+    compare([Library::JEDIS]).run(
+        async |world, library| {
+            let setup = Setup { processes: 1, load_time: ms(300), handover: ms(12), ..Setup::of(library) };
+            let fleet = Fleet::start(&world, setup).await;
+            fleet.stampede(Crowd { per_second: 50.0, lasts: ms(1000) }, HOT).await;
+            fleet.figures()
+        },
+        |pair, _| {
+            pair.assert_no_harm();
+            assert!(pair.protected.slowest_request < ms(1400), "a request took as long as the limit");
+        },
+    );
+}
+
 #[test]
 fn waiters_never_exhaust_a_pool_that_raises() {
     compare([Library::REDIS_PY]).run(
@@ -49,20 +66,21 @@ fn waiters_never_exhaust_a_pool_that_raises() {
     );
 }
 
-/// The first waiters cannot be saved, since only their hanging up shows that the time-out is not the default.
+/// A sidecar's first waiters cannot be saved, since only their hanging up shows that the time-out is not the default.
 #[test]
-fn a_time_out_that_is_shorter_than_the_default_fails_requests_only_once() {
+fn a_time_out_that_is_shorter_than_the_default_fails_requests_only_once_on_each_sidecar() {
+    const PROCESSES: usize = 2;
     compare([Library { timeout: Some(ms(500)), ..Library::GO_REDIS }]).run(
         async |world, library| {
-            let fleet = Fleet::start(&world, Setup { processes: 2, ..Setup::of(library) }).await;
-            let mut last_round = fleet.figures();
+            let fleet = Fleet::start(&world, Setup { processes: PROCESSES, ..Setup::of(library) }).await;
+            let mut rounds_with_failures = 0;
             fleet.database.load_time.set(ms(900));
-            for _ in 0..2 {
+            for _ in 0..6 {
                 fleet.stampede(Crowd { per_second: 40.0, lasts: ms(800) }, HOT).await;
-                last_round = fleet.figures();
+                rounds_with_failures += usize::from(fleet.figures().failures > 0);
             }
-            last_round
+            rounds_with_failures
         },
-        |pair, _| pair.assert_no_harm(),
+        |pair, _| assert!(pair.direct == 0 && pair.protected <= PROCESSES, "a sidecar did not learn"),
     );
 }

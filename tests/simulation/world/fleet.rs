@@ -26,6 +26,8 @@ pub struct Setup {
     pub habits: Habits,
     /// The network between a process and its sidecar.
     pub local_link: Link,
+    /// From getting a connection until the request is sent.
+    pub handover: Duration,
 }
 
 impl Setup {
@@ -38,6 +40,7 @@ impl Setup {
             load_time: ms(100),
             habits: Habits::PLAIN,
             local_link: Link::LOOPBACK,
+            handover: Duration::ZERO,
         }
     }
 }

@@ -112,6 +112,9 @@ impl Caller {
         let process = &self.process;
         let connections = process.setup.library.connections;
         let _place = process.take_place().await.ok_or(Failure::PoolExhausted)?;
+        if !process.setup.handover.is_zero() {
+            tokio::time::sleep(process.setup.handover).await;
+        }
         let open = self.own_connection.take().or_else(|| process.idle.borrow_mut().pop());
         let client = open.unwrap_or_else(|| process.connect());
         if connections == Connections::Shared {
