@@ -70,3 +70,15 @@ fn the_setting_is_checked_and_has_a_variable() {
     let (code, output) = check(&format!("--max-keep 0s --upstream 127.0.0.1:{}", redis.port));
     assert!(code == 1 && output.contains("stale_if_error 1h") && output.contains("+pexpireat"), "{output}");
 }
+
+#[test]
+fn a_probe_hides_only_a_busy_key_that_expires() {
+    let redis = Redis::start();
+    let sidecar = Sidecar::start(&redis, RULE);
+    let mut client = sidecar.client();
+    client.must("SET k1 old EX 60; SET k2 old; GET k1; DEL k1; GET k1");
+    for turn in 0..150 {
+        assert_eq!(client.say(&format!("SET k:{turn} v EX 60; GET k:{turn}; GET k2")), "OK; v; old");
+        std::thread::sleep(ms(10));
+    }
+}

@@ -5,8 +5,8 @@
 //!
 //! | Rule | Where |
 //! |---|---|
-//! | The limit is fixed, and belongs to the client | `limits` |
-//! | A loader is never stuck behind its waiters | `hold/own_loads` |
+//! | The limit is fixed, and belongs to the client | `limits`, shortened by the load times of `recent` and `rules/loads` |
+//! | A loader is never stuck behind its waiters | `hold/own_loads`, and `collection_written` in `hold` |
 //! | Only a key that is known to exist is waited for long | `flight/table`, `flight/timing`, `cool_offs` |
 //! | One waiter keeps its miss, and checks the load | `flight/state` |
 //! | Requests that arrive together keep their order | `hold/groups`, `hold/backlog` |
@@ -102,7 +102,7 @@ impl Stampede {
         let flight = self.flights.get(id);
         if let WriteKind::Deletion { .. } = write.kind {
             // A key that was absent already may be in the middle of a load, here or on another sidecar.
-            let was_loading = self.recent.forget(id, now).is_some();
+            let was_loading = self.recent.forget(id, now).is_some_and(|load| load.began.is_some());
             if flight.is_some() || (!write.is_applied && (was_loading || had_hits())) {
                 self.recent.removed(id, now);
             }
@@ -113,10 +113,11 @@ impl Stampede {
         }
         // Even a write that is refused shows that its load has ended.
         if write.kind.stores()
-            && let Some(began) = self.recent.forget(id, now)
+            && let Some(load) = self.recent.forget(id, now)
             && let Some(rule) = rules.find(Some(client.upstream().db), key.bytes)
         {
-            rule.loads.ended((!self.limits.may_have_delayed(began)).then_some(write.sent - began), now);
+            let time = load.began.filter(|&began| !self.limits.may_have_delayed(began)).map(|began| write.sent - began);
+            rule.loads.ended(time, now);
             rule.outage.load_ended();
         }
         let event = match write.kind {

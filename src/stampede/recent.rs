@@ -32,6 +32,11 @@ pub enum Recent {
     Removed,
 }
 
+pub struct Load {
+    /// It is not known after a removal.
+    pub began: Option<Moment>,
+}
+
 #[derive(Clone, Copy)]
 enum Entry {
     Missed { first: Moment, last: Moment, connection: u64 },
@@ -77,11 +82,12 @@ impl RecentMisses {
         }
     }
 
-    /// Forgets the key. Returns when its load began, if one was under way.
+    /// Forgets the key. Returns its load, if one may have been under way.
     #[inline]
-    pub fn forget(&self, id: KeyId, now: Moment) -> Option<Moment> {
-        match self.slot(id).lock().take_if(|(own, _)| *own == id)? {
-            (_, Entry::Missed { first, .. }) if now < first + LONGEST_LOAD => Some(first),
+    pub fn forget(&self, id: KeyId, now: Moment) -> Option<Load> {
+        match self.slot(id).lock().take_if(|(own, _)| *own == id)?.1 {
+            Entry::Missed { first, .. } if now < first + LONGEST_LOAD => Some(Load { began: Some(first) }),
+            Entry::Removed { at } if now < at + LONGEST_LOAD => Some(Load { began: None }),
             _ => None,
         }
     }

@@ -97,14 +97,17 @@ fn a_del_during_an_outage_removes_the_value_at_once() {
 }
 
 #[test]
-fn one_removed_row_is_no_outage() {
+fn removed_rows_are_no_outage() {
     compare(SETTINGS).seeds(1).run(
         async |world, settings| {
             let fleet = start(&world, settings).await;
             // With no outage, the bound is still that of `max_keep`.
             let max_keep = world.terms(settings.trim_end_matches("stale_if_error=1h")).staleness;
             world.server().store.max_keep = max_keep;
-            fleet.database.remove(HOT);
+            let removed = [HOT, "k:2", "k:3"];
+            removed.iter().for_each(|key| fleet.database.remove(key));
+            world.server().delete(removed[1]);
+            world.server().delete(removed[2]);
             serve(&fleet, TTL + max_keep + ms(500)).await;
             exists(&world, HOT)
         },

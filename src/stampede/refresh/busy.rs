@@ -76,6 +76,11 @@ impl BusyKeys {
         is_due
     }
 
+    /// Whether the key could stampede, and its present value has been seen with a TTL.
+    pub fn is_busy_and_expiring(&self, id: KeyId, now: Moment) -> bool {
+        self.0.lock(id.0).get(&id).is_some_and(|key| now < key.busy_until && !key.life.is_zero())
+    }
+
     /// The life of the key's values, now that one has been seen with `ttl` left.
     pub fn life(&self, id: KeyId, ttl: Duration) -> Duration {
         let mut keys = self.0.lock(id.0);

@@ -90,8 +90,7 @@ impl Stampede {
         let (rule, id) = (hit.rule, client.in_db(hit.key));
         // A dry run leaves keys to expire which the live rule would renew, and would count a refresh for each.
         let is_misleading = rule.config.dry_run && rule.config.max_keep != Keep::Never;
-        // During an outage each refresh would be a failed request.
-        if is_misleading || rule.is_in_outage() || !self.refreshes.busy.is_due(id, hit, now) {
+        if is_misleading || !self.refreshes.busy.is_due(id, hit, now) {
             return;
         }
         let candidate = Candidate::new(client, hit.key, rule.clone());
@@ -135,7 +134,8 @@ impl Stampede {
     fn may_refresh(&self, candidate: &Candidate, stretch: Duration, now: Moment) -> bool {
         let key = Key { bytes: &candidate.key, hash: candidate.hash };
         let can_end_in_time = candidate.rule.loads.measured().is_none_or(|usual| usual < stretch);
-        can_end_in_time && self.may_hide(key, now)
+        // During an outage each refresh would be a failed request.
+        can_end_in_time && !candidate.rule.is_in_outage() && self.may_hide(key, now)
     }
 
     /// Whether a reader may be told that the key is missing although it exists.
@@ -157,6 +157,7 @@ impl Stampede {
             rule.outage.wants_probe()
                 && rule.config.stale_if_error.is_some()
                 && !rule.config.dry_run
+                && self.refreshes.busy.is_busy_and_expiring(client.in_db(key), now)
                 && self.may_hide(key, now)
                 && rule.outage.take_probe(key.hash, now)
         };
