@@ -11,7 +11,7 @@ from .parameters import Event, Parameters
 from .results import RESOLUTION, Result
 
 #: One for each set-up: greys need no change of code, ambers need one, and blues are keepwarm.
-COLOURS = ["#7d8590"] * 2 + ["#d0902a"] * 3 + ["#1f6fb0"] * 2
+COLOURS = ["#7d8590"] * 2 + ["#d0902a"] * 3 + ["#1f6fb0"] * 3
 INK, FAINT, BAND = "#22272e", "#656d76", "#f1f3f5"
 
 #: A column's title, its figure, and how that is written.
@@ -26,7 +26,7 @@ COLUMNS: list[tuple[str, Callable[[Result], float], str]] = [
 
 def draw(parameters: Parameters, results: list[Result], path: Path) -> None:
     with rc_context({"font.size": 11, "text.color": INK, "axes.edgecolor": "#c9ced4", "axes.titlesize": 10.5}):
-        figure = Figure(figsize=(13, 7), layout="constrained")
+        figure = Figure(figsize=(13, 7.8), layout="constrained")
         note = f"Lower is better. Each column has its own scale, from zero.\n{parameters}"
         figure.supxlabel(note, fontsize=9.5, color=FAINT)
         grid = figure.add_gridspec(1, 2, width_ratios=[3, 2], wspace=0.03)

@@ -74,7 +74,7 @@ def parse_arguments() -> tuple[Parameters, Path]:
     """Returns the parameters, and the folder for the results."""
     parser = argparse.ArgumentParser(
         prog="scripts/experiment",
-        description="Compares seven ways to cache one workload, on a real Redis with a simulated database.",
+        description="Compares eight ways to cache one workload, on a real Redis with a simulated database.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument("--out", type=Path, default=Path("target/experiment"), help="folder for the chart and figures")

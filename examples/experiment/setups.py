@@ -1,4 +1,4 @@
-"""The seven set-ups under comparison."""
+"""The set-ups under comparison."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -20,15 +20,18 @@ class Setup:
 
 
 def setups(parameters: Parameters) -> list[Setup]:
-    renewal = ("--hot=product:*", f"--max-keep={millis(parameters.max_keep)}ms")
+    keys = "--hot=product:*"
+    renewal = (keys, f"--max-keep={millis(parameters.max_keep)}ms")
+    protection = ("--stampede-protection",)
     return [
         Setup("No proxy", parameters.ttl),
         Setup("Long TTL", parameters.long_ttl),
         Setup("In-app helper", parameters.ttl, "helper"),
         Setup("Process lock", parameters.ttl, "process_lock"),
         Setup("Redis lock", parameters.ttl, "redis_lock"),
-        Setup("keepwarm", parameters.ttl, flags=renewal),
-        Setup("keepwarm, protected", parameters.ttl, flags=(*renewal, "--stampede-protection")),
+        Setup("keepwarm, renewal", parameters.ttl, flags=renewal),
+        Setup("keepwarm, protection", parameters.ttl, flags=(keys, "--max-keep=0s", *protection)),
+        Setup("keepwarm, both", parameters.ttl, flags=(*renewal, *protection)),
     ]
 
 

@@ -20,19 +20,20 @@ def test_a_short_run_gives_a_table_figures_and_a_chart(tmp_path):
     assert run.returncode == 0, run.stderr
 
     results = json.loads((tmp_path / "experiment.json").read_text())["results"]
-    plain, long, helper, process_lock, redis_lock, renewal, protected = (result["overall"] for result in results)
+    plain, long, helper, process_lock, redis_lock, renewal, protection, both = (result["overall"] for result in results)
     for result in results:
         assert result["name"] in run.stdout
         assert list(result["events"]) == list(Event)
         assert sum(event["reads"] for event in result["events"].values()) == plain["reads"]
         assert max(result["timeline"]) >= result["overall"]["peak_loads"] > 0
         assert result["commands_per_read"] > 0.5
-    for kept in long, helper, renewal, protected:
+    for kept in long, helper, renewal, both:
         assert kept["mean_age_s"] > plain["mean_age_s"]
     for locked in process_lock, redis_lock:
         assert locked["duplicate_loads"] < plain["duplicate_loads"] / 2
-    with_renewal, with_protection = (result["events"][Event.DELETION]["duplicate_loads"] for result in results[-2:])
-    assert with_protection < with_renewal / 2
+    assert protection["duplicate_loads"] < plain["duplicate_loads"] / 2
+    with_renewal, _, with_both = (result["events"][Event.DELETION]["duplicate_loads"] for result in results[-3:])
+    assert with_both < with_renewal / 2
     assert imread(tmp_path / "experiment.png").std() > 0
 
 
