@@ -87,12 +87,16 @@ def test_a_hot_product_is_loaded_once_a_period(start_redis, start_sidecar, start
     sidecar = start_sidecar(start_redis(), *RULE)
     direct, proxied = start_shop(start_redis()), start_shop(sidecar)
 
+    for shop in direct, proxied:
+        with shop.connect() as connection:
+            visit(connection)
+
     began = time.monotonic()
     with crowd(direct), crowd(proxied) as versions:
         eventually(lambda: len(versions) > 3 and metric(sidecar, "elections", "refilled") >= 2, timeout=40)
     deadlines = math.ceil((time.monotonic() - began) / PERIOD)
 
     print(f"loads: {direct.loads()} direct, {proxied.loads()} through keepwarm, in {time.monotonic() - began:.1f} s")
-    # One load fills the cache and one checks it. One may be for a deadline that is yet to come.
-    assert proxied.loads() <= deadlines + 3
+    # One load fills the cache, and one may be for a deadline that is yet to come.
+    assert proxied.loads() <= deadlines + 2
     assert direct.loads() >= 4 * proxied.loads()
