@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Index;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use strum::{EnumCount, IntoEnumIterator};
 use thread_local::ThreadLocal;
@@ -126,5 +127,44 @@ impl<E: Counted> Index<E> for Counts<E> {
 
     fn index(&self, event: E) -> &u64 {
         &self.0[event.index()]
+    }
+}
+
+/// Durations in 15 buckets that double, and one for the rest.
+pub struct Histogram {
+    first_nanos: u64,
+    numbers: PerThread,
+}
+
+/// From the bound of the first bucket.
+impl From<Duration> for Histogram {
+    fn from(first: Duration) -> Self {
+        Self { first_nanos: first.as_nanos() as u64, numbers: PerThread::new(Self::SUM + 1) }
+    }
+}
+
+impl Histogram {
+    const BOUNDED: usize = 15;
+    const SUM: usize = Self::BOUNDED + 1;
+
+    #[inline]
+    pub fn observe(&self, span: Duration) {
+        let nanos = span.as_nanos() as u64;
+        let bucket = u64::BITS - (nanos.saturating_sub(1) / self.first_nanos).leading_zeros();
+        self.numbers.add((bucket as usize).min(Self::BOUNDED), 1);
+        self.numbers.add(Self::SUM, nanos);
+    }
+
+    /// Each bucket's upper bound in seconds, with the number of durations up to it.
+    pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
+        (0..=Self::BOUNDED).scan(0, |total, bucket| {
+            *total += self.numbers.sum(bucket);
+            let bound = (self.first_nanos << bucket) as f64 / 1e9;
+            Some((if bucket < Self::BOUNDED { bound } else { f64::INFINITY }, *total))
+        })
+    }
+
+    pub fn sum(&self) -> Duration {
+        Duration::from_nanos(self.numbers.sum(Self::SUM))
     }
 }

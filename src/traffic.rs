@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::counters::{Counters, PerThread, events};
+use crate::counters::{Counters, Histogram, events};
 
 events! {
     /// Something that happened to a connection or to the sidecar, whatever the rules.
@@ -16,6 +16,9 @@ events! {
     "reads" by "result", "Keys read, with or without a rule" { Hit "hit", Miss "miss" }
     "read_errors" by "cause", "Reads that the server answered with an error other than a redirect" {
         ReadDenied "noperm", ReadWithoutLogin "login", ReadFailed "other"
+    }
+    "refused_commands" by "cause", "Commands of clients that the server refused" {
+        RefusedPermission "noperm", RefusedLogin "login", RefusedMemory "oom", RefusedSlot "moved"
     }
     "sent_bytes" by "to", "Bytes relayed" { BytesToServer "server", BytesToClient "client" }
     "own_commands" by "purpose", "Commands that keepwarm sent to the server by itself" {
@@ -43,7 +46,6 @@ pub enum Closed {
     Shutdown,
 }
 
-#[derive(Default)]
 pub struct Traffic {
     pub counters: Counters<Stat>,
     /// The time that the server took for reads that were not pipelined.
@@ -52,7 +54,42 @@ pub struct Traffic {
     mended_reloads: AtomicU64,
 }
 
+impl Default for Traffic {
+    fn default() -> Self {
+        let latency = Histogram::from(Duration::from_nanos(62_500));
+        Self { counters: Counters::default(), latency, mended_reloads: AtomicU64::new(0) }
+    }
+}
+
 impl Traffic {
+    /// Commands that keepwarm has sent by itself for its rules.
+    pub fn commands_for_rules(&self) -> u64 {
+        [Stat::RenewalCommand, Stat::StampedeCommand, Stat::CacheCommand]
+            .map(|stat| self.counters.get(stat))
+            .iter()
+            .sum()
+    }
+
+    pub fn reads(&self) -> u64 {
+        self.counters.get(Stat::Hit) + self.counters.get(Stat::Miss)
+    }
+
+    /// The server has answered a client's command with this error, of which the first byte is its type.
+    #[cold]
+    pub fn command_failed(&self, error: &[u8]) {
+        let line = error[1..].split(|&byte| byte == b'\r').next().unwrap_or_default();
+        self.counters.count(match line.split(|&byte| byte == b' ').next() {
+            // Libraries introduce themselves with CLIENT, and go on if that is refused.
+            Some(b"NOPERM") if memchr::memmem::find(line, b"'client").is_some() => return,
+            Some(b"NOPERM") => Stat::RefusedPermission,
+            Some(b"NOAUTH" | b"WRONGPASS") => Stat::RefusedLogin,
+            Some(b"ERR") if line.starts_with(b"ERR AUTH") => Stat::RefusedLogin,
+            Some(b"OOM") => Stat::RefusedMemory,
+            Some(b"MOVED") => Stat::RefusedSlot,
+            _ => return,
+        });
+    }
+
     /// The server has answered a read with this error, of which the first byte is its type.
     #[cold]
     pub fn read_failed(&self, error: &[u8]) {
@@ -82,41 +119,5 @@ impl Traffic {
             Closed::Unpaired => Stat::ClosedUnpaired,
             Closed::Shutdown => Stat::ClosedForShutdown,
         });
-    }
-}
-
-/// Durations in buckets that double from 62.5 µs to about a second, and one for the rest.
-pub struct Histogram(PerThread);
-
-impl Default for Histogram {
-    fn default() -> Self {
-        Self(PerThread::new(Self::SUM + 1))
-    }
-}
-
-impl Histogram {
-    const FIRST_NANOS: u64 = 62_500;
-    const BOUNDED: usize = 15;
-    const SUM: usize = Self::BOUNDED + 1;
-
-    #[inline]
-    pub fn observe(&self, span: Duration) {
-        let nanos = span.as_nanos() as u64;
-        let bucket = u64::BITS - (nanos.saturating_sub(1) / Self::FIRST_NANOS).leading_zeros();
-        self.0.add((bucket as usize).min(Self::BOUNDED), 1);
-        self.0.add(Self::SUM, nanos);
-    }
-
-    /// Each bucket's upper bound in seconds, with the number of durations up to it.
-    pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
-        (0..=Self::BOUNDED).scan(0, |total, bucket| {
-            *total += self.0.sum(bucket);
-            let bound = (Self::FIRST_NANOS << bucket) as f64 / 1e9;
-            Some((if bucket < Self::BOUNDED { bound } else { f64::INFINITY }, *total))
-        })
-    }
-
-    pub fn sum(&self) -> Duration {
-        Duration::from_nanos(self.0.sum(Self::SUM))
     }
 }

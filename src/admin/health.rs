@@ -1,4 +1,4 @@
-//! Whether the server answers, and whether it lets clients read.
+//! Whether the server and its other nodes answer.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use crate::clock::Moment;
 use crate::config::Address;
 use crate::server::Proxy;
-use crate::traffic::Stat;
 
 /// Under the one second that Kubernetes gives a probe.
 const PROBE: Duration = Duration::from_millis(900);
@@ -19,17 +19,18 @@ const PROBE: Duration = Duration::from_millis(900);
 /// However many status pages are open, the server is probed for them once in this long.
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 
-const READ_ERRORS: [(Stat, &str); 3] = [
-    (Stat::ReadDenied, "NOPERM; grant the application's user its commands and keys"),
-    (Stat::ReadWithoutLogin, "NOAUTH; the application must log in, as it would without keepwarm"),
-    (Stat::ReadFailed, "the application's own log has the error"),
-];
+/// Why the server, and each other node that has a local port, could not be reached.
+#[derive(Clone, Default)]
+pub struct Faults {
+    pub server: Option<String>,
+    pub nodes: Vec<String>,
+}
 
 pub struct Health {
     proxy: Arc<Proxy>,
     /// Where clients connect.
     pub listen: Address,
-    last_probe: Mutex<Option<(Moment, Option<String>)>>,
+    last_probe: Mutex<Option<(Moment, Faults)>>,
 }
 
 impl Health {
@@ -39,44 +40,41 @@ impl Health {
 
     pub async fn readiness(&self) -> Result<()> {
         ensure!(!self.proxy.is_draining(), "shutting down");
-        self.probe().await.context("the server cannot be reached")
+        probe(&self.proxy, &self.proxy.config.upstream.address).await.context("the server cannot be reached")
     }
 
-    /// Why the server could not be reached a moment ago, if that is so.
-    pub async fn server_fault(&self) -> Option<String> {
+    /// As they were a moment ago.
+    pub async fn faults(&self) -> Faults {
         let (mut last, clock) = (self.last_probe.lock().await, self.proxy.clock);
         if last.as_ref().is_none_or(|(at, _)| clock.now() >= *at + PROBE_EVERY) {
-            let fault = self.probe().await.err().map(|cause| format!("{cause:#}"));
-            *last = Some((clock.now(), fault));
+            let faults = self.probe_all().await;
+            *last = Some((clock.now(), faults));
         }
-        last.as_ref()?.1.clone()
+        last.as_ref().map(|(_, faults)| faults.clone()).unwrap_or_default()
     }
 
-    /// Any answer to a PING shows that the server can be reached, even one that asks for a login.
-    async fn probe(&self) -> Result<()> {
-        let probe = async {
-            let (mut server, _) = self.proxy.dialer.connect(&self.proxy.config.upstream.address, None).await?;
-            server.write_all(b"*1\r\n$4\r\nPING\r\n").await?;
-            server.flush().await?;
-            ensure!(server.read(&mut [0; 512]).await? > 0, "it closed the connection");
-            Ok(())
-        };
-        timeout(PROBE, probe).await.context("it does not answer").flatten()
-    }
-
-    /// Warns, for ever, of each second in which the server refuses more reads than it answers.
-    pub async fn watch_reads(self: Arc<Self>) {
-        let counters = &self.proxy.traffic.counters;
-        let mut before = counters.snapshot();
-        loop {
-            sleep(Duration::from_secs(1)).await;
-            let after = counters.snapshot();
-            let grown = |stat| after[stat] - before[stat];
-            for (_, cause) in READ_ERRORS.iter().filter(|(stat, _)| grown(*stat) > grown(Stat::Hit) + grown(Stat::Miss))
-            {
-                self.proxy.warn(format!("the server refuses most of the application's reads: {cause}"));
+    async fn probe_all(&self) -> Faults {
+        let upstream = &self.proxy.config.upstream.address;
+        let others = self.proxy.routes.list().into_iter().map(|(node, _)| Address::Tcp(node));
+        let probes = JoinSet::from_iter(others.filter(|node| node != upstream).map(|node| {
+            let proxy = self.proxy.clone();
+            async move {
+                probe(&proxy, &node).await.err().map(|cause| format!("The node {node} cannot be reached: {cause:#}."))
             }
-            before = after;
-        }
+        }));
+        let server = probe(&self.proxy, upstream).await.err().map(|cause| format!("{cause:#}"));
+        Faults { server, nodes: probes.join_all().await.into_iter().flatten().collect() }
     }
+}
+
+/// Any answer to a PING shows that a node can be reached, even one that asks for a login.
+async fn probe(proxy: &Proxy, node: &Address) -> Result<()> {
+    let probe = async {
+        let (mut server, _) = proxy.dialer.connect(node, None).await?;
+        server.write_all(b"*1\r\n$4\r\nPING\r\n").await?;
+        server.flush().await?;
+        ensure!(server.read(&mut [0; 512]).await? > 0, "it closed the connection");
+        Ok(())
+    };
+    timeout(PROBE, probe).await.context("it does not answer").flatten()
 }

@@ -13,7 +13,7 @@ use hyper::body::{Body, Frame};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::config::Config;
-use crate::counters::{Counted, Family};
+use crate::counters::{Counted, Family, Histogram};
 use crate::rules::{ActiveRule, Event, RuleSet};
 use crate::server::Proxy;
 use crate::traffic::Stat;
@@ -147,18 +147,29 @@ fn sidecar(out: &mut String, proxy: &Proxy, rules: &RuleSet) -> fmt::Result {
     }
     describe(out, "connections_accepted_total", "counter", "Client connections that were admitted")?;
     writeln!(out, "keepwarm_connections_accepted_total {}", proxy.clients.admitted())?;
-    let (name, latency, mut count) = ("upstream_latency_seconds", &features.traffic.latency, 0);
-    describe(out, name, "histogram", "Time that the server took for reads sent alone")?;
-    for (bound, total) in latency.buckets() {
-        writeln!(out, "keepwarm_{name}_bucket{{le=\"{}\"}} {total}", bound.to_string().replace("inf", "+Inf"))?;
-        count = total;
+    describe(out, "upstream_latency_seconds", "histogram", "Time that the server took for reads sent alone")?;
+    histogram(out, "upstream_latency_seconds", "", &features.traffic.latency)?;
+    describe(out, "wait_seconds", "histogram", "Time that reads waited for a load, by how the wait ended")?;
+    for (outcome, waits) in features.stampede.waits.by_outcome() {
+        histogram(out, "wait_seconds", &format!("outcome=\"{}\"", outcome.label().unwrap_or_default()), waits)?;
     }
-    writeln!(out, "keepwarm_{name}_sum {}\nkeepwarm_{name}_count {count}", latency.sum().as_secs_f64())?;
     for stats in families::<Stat>() {
         describe_counter(out, stats[0].family())?;
         stats.into_iter().try_for_each(|stat| series(out, stat, "", features.traffic.counters.get(stat)))?;
     }
     Ok(())
+}
+
+/// `label` is one with its value, or empty.
+fn histogram(out: &mut String, name: &str, label: &str, histogram: &Histogram) -> fmt::Result {
+    let (before, alone) =
+        if label.is_empty() { Default::default() } else { (format!("{label},"), format!("{{{label}}}")) };
+    let mut count = 0;
+    for (bound, total) in histogram.buckets() {
+        writeln!(out, "keepwarm_{name}_bucket{{{before}le=\"{}\"}} {total}", bound.to_string().replace("inf", "+Inf"))?;
+        count = total;
+    }
+    writeln!(out, "keepwarm_{name}_sum{alone} {}\nkeepwarm_{name}_count{alone} {count}", histogram.sum().as_secs_f64())
 }
 
 fn staleness(out: &mut String, proxy: &Proxy, rules: &[(String, Vec<Arc<ActiveRule>>)]) -> fmt::Result {

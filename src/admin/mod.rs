@@ -9,6 +9,7 @@ mod hot_keys;
 mod metrics;
 mod notes;
 mod page;
+mod refusals;
 mod status;
 
 use std::collections::VecDeque;
@@ -58,7 +59,7 @@ pub async fn start(proxy: Arc<Proxy>, address: &HostPort, clients: Address) -> R
         listener.with_context(|| format!("cannot serve admin on {address} (choose another --admin, or off)"))?;
     let bound = listener.local_addr()?;
     let health = Arc::new(Health::new(proxy.clone(), clients));
-    tokio::spawn(health.clone().watch_reads());
+    tokio::spawn(refusals::watch(proxy.clone()));
     tokio::spawn(accept(proxy, health, listener));
     Ok(bound)
 }
@@ -99,7 +100,7 @@ async fn respond(
 ) -> Result<Response, Infallible> {
     let may_see_keys =
         proxy.config.allow_remote_key_names || (peer.to_canonical().is_loopback() && asks_for_localhost(&request));
-    let patterns = |proxy: &Proxy| proxy.features.insight.report(&proxy.features.rules.load(), proxy.clock.now());
+    let (insight, now) = (&proxy.features.insight, proxy.clock.now());
     Ok(match request.uri().path() {
         _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
             reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET and HEAD are served\n")
@@ -113,13 +114,14 @@ async fn respond(
             short if short.is_short() => rendered(metrics::CONTENT_TYPE, short.collect()),
             long => with_headers(StatusCode::OK, metrics::CONTENT_TYPE, Either::Right(long)),
         },
-        "/" | "/hotkeys" | "/patterns" | "/status" | "/explain" if !may_see_keys => reply(
+        "/" | "/hotkeys" | "/patterns" | "/survey" | "/status" | "/explain" if !may_see_keys => reply(
             StatusCode::FORBIDDEN,
             TEXT,
             "key names are shown only to this host, at localhost; allow_remote_key_names lifts that\n",
         ),
-        "/hotkeys" => json(&HotKeys::of(proxy, &patterns(proxy))),
-        "/patterns" => json(&patterns(proxy)),
+        "/hotkeys" => json(&HotKeys::of(proxy)),
+        "/patterns" => json(&insight.report(&proxy.features.rules.load(), now)),
+        "/survey" => json(&insight.survey(&proxy.features.rules.load(), now)),
         "/status" => json(&status::of(proxy, health).await),
         "/explain" => match request.uri().query().and_then(Question::parse) {
             Some(question) => json(&Explanation::by_sidecar(proxy, &question)),

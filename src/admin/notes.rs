@@ -1,19 +1,50 @@
 //! Why a rule has no effect, as far as the keys that were seen can tell.
 
 use crate::config::{Glob, Rule};
-use crate::insight::{Subject, printable};
+use crate::insight::{Example, Subject, printable};
 use crate::pipeline::Features;
 use crate::rules::{ActiveRule, Event, RuleSet, Verdict};
 
-/// What is wrong with a rule that has matched no key. `examples` are keys that were read, with their databases.
-/// A rule whose keys have simply not been read yet has no fault.
-pub fn unmatched(rule: &ActiveRule, rules: &RuleSet, examples: &[(u32, Box<[u8]>)]) -> Option<String> {
-    let (config, count) = (&rule.config, |event| rule.counters.get(event));
-    if count(Event::Hit) + count(Event::Miss) > 0 {
+/// After so many reads of other keys, a rule is probably misspelled.
+const MANY_READS: u64 = 2000;
+
+/// Why a rule can do nothing. `reads` are those of all keys since the rules last changed.
+pub fn fault(rule: &ActiveRule, rules: &RuleSet, examples: &[Example], reads: u64) -> Option<String> {
+    let (name, is_read) = (&rule.name, rule.counters.get(Event::Hit) + rule.counters.get(Event::Miss) > 0);
+    let is_own =
+        |example: &&Example| rules.find(Some(example.db), &example.key).is_some_and(|own| std::ptr::eq(&**own, rule));
+    let mut own = examples.iter().filter(is_own).peekable();
+    if own.peek().is_some() && own.all(|example| example.is_lock) {
+        return Some(format!("Rule {name} covers only locks or counters, and can do nothing for those."));
+    }
+    if let Some(earlier) = repeated(rule, rules) {
+        return Some(format!("Rule {name} repeats the earlier rule {}, which takes all its keys.", earlier.name));
+    }
+    if is_read {
         return None;
     }
-    let mut matching = examples.iter().filter(|(_, key)| any_matches(&config.patterns, key));
-    let cause = matching.find_map(|(db, key)| {
+    let cause = why_unmatched(&rule.config, rules, examples).or_else(|| {
+        let advice = "thousands of other keys were read. Compare its spelling with the key patterns";
+        (reads >= MANY_READS).then(|| advice.to_owned())
+    })?;
+    Some(format!("Rule {name} has covered no key: {cause}."))
+}
+
+/// An earlier rule that has all of this one's patterns.
+fn repeated<'a>(rule: &ActiveRule, rules: &'a RuleSet) -> Option<&'a ActiveRule> {
+    let mut earlier = rules.rules.iter().map(|earlier| &**earlier).take_while(|&earlier| !std::ptr::eq(earlier, rule));
+    earlier.find(|ActiveRule { config, .. }| {
+        let includes = |all: &[Glob], some: &[Glob]| some.iter().all(|glob| all.contains(glob));
+        includes(&config.patterns, &rule.config.patterns)
+            && includes(&rule.config.exclude, &config.exclude)
+            && config.db.is_none_or(|db| rule.config.db == Some(db))
+    })
+}
+
+/// What the keys that were read say about a rule that has matched none.
+fn why_unmatched(config: &Rule, rules: &RuleSet, examples: &[Example]) -> Option<String> {
+    let mut matching = examples.iter().filter(|example| example.is_read && any_matches(&config.patterns, &example.key));
+    let cause = matching.find_map(|Example { db, key, .. }| {
         let cause = match rules.matcher.find(Some(*db), key) {
             _ if config.db.is_some_and(|wanted| wanted != *db) => format!("it is read in db {db}"),
             _ if any_matches(&config.exclude, key) => "exclude leaves it out".to_owned(),
@@ -25,8 +56,7 @@ pub fn unmatched(rule: &ActiveRule, rules: &RuleSet, examples: &[(u32, Box<[u8]>
         };
         Some(format!("its pattern matches {}, but {cause}", printable(key)))
     });
-    let cause = cause.or_else(|| near_miss(config, rules, examples))?;
-    Some(format!("Rule {} has covered no key: {cause}.", rule.name))
+    cause.or_else(|| near_miss(config, rules, examples))
 }
 
 fn any_matches(globs: &[Glob], key: &[u8]) -> bool {
@@ -34,12 +64,12 @@ fn any_matches(globs: &[Glob], key: &[u8]) -> bool {
 }
 
 /// Frameworks put a prefix before the names that an application gives its keys.
-fn near_miss(rule: &Rule, rules: &RuleSet, examples: &[(u32, Box<[u8]>)]) -> Option<String> {
+fn near_miss(rule: &Rule, rules: &RuleSet, examples: &[Example]) -> Option<String> {
     let starts = rule.patterns.iter().filter_map(|pattern| pattern.spelling().split(|&byte| byte == 0).next());
-    let (db, key) = starts.filter(|start| !start.is_empty()).find_map(|start| {
+    let Example { db, key, .. } = starts.filter(|start| !start.is_empty()).find_map(|start| {
         let finder = memchr::memmem::Finder::new(start);
-        let mut similar = examples.iter().filter(|(_, key)| finder.find(key).is_some());
-        similar.find(|(db, key)| rules.matcher.find(Some(*db), key) == Verdict::Unmatched)
+        let mut similar = examples.iter().filter(|example| example.is_read && finder.find(&example.key).is_some());
+        similar.find(|Example { db, key, .. }| rules.matcher.find(Some(*db), key) == Verdict::Unmatched)
     })?;
     Some(format!("{} in db {db} is close, but a pattern must match the whole key", printable(key)))
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::{Health, HotKeys, metrics, notes};
 use crate::clock::Moment;
 use crate::counters::Counted;
+use crate::insight::Totals;
 use crate::rules::{ActiveRule, Event, RuleSet};
 use crate::server::Proxy;
 use crate::traffic::Stat;
@@ -19,13 +19,15 @@ const MAX_RULES: usize = 100;
 const MAX_OF_A_KIND: usize = 2;
 
 pub async fn of(proxy: &Proxy, health: &Health) -> Value {
-    let server_fault = health.server_fault().await;
+    let unreachable = health.faults().await;
     let (features, now) = (&*proxy.features, proxy.clock.now());
     let (set, traffic) = (features.rules.load_full(), proxy.traffic.counters.snapshot());
     let (report, examples, listed) = (features.insight.report(&set, now), features.insight.examples(), listed(&set));
-    let faults: Vec<_> = listed.iter().map(|rule| notes::unmatched(rule, &set, &examples)).collect();
+    let reads = features.insight.reads_under_rules(&proxy.traffic);
+    let faults: Vec<_> = listed.iter().map(|rule| notes::fault(rule, &set, &examples, reads)).collect();
 
-    let mut warnings = proxy.warnings.current(now);
+    let mut warnings = few(unreachable.nodes, "There are");
+    warnings.extend(proxy.warnings.current(now));
     if proxy.traffic.last_reload_failed() {
         warnings.push("The last reload failed, so the old rules are still in effect. The log says why.".to_owned());
     }
@@ -35,36 +37,32 @@ pub async fn of(proxy: &Proxy, health: &Health) -> Value {
     warnings.extend(few(faults.iter().flatten().cloned().collect(), "The list of rules shows"));
 
     let rules = listed.iter().zip(faults).map(|(rule, fault)| {
-        let (summary, dry_run, counts) = (rule.config.summary(), rule.config.dry_run, counts(&[rule]));
-        let max_staleness = features.insight.max_staleness(rule).as_secs_f64();
-        json!({ "name": rule.name, "summary": summary, "dry_run": dry_run, "counts": counts, "max_staleness": max_staleness, "fault": fault })
+        let (summary, dry_run, counts) =
+            (rule.config.summary(), rule.config.dry_run, counts(&features.insight.totals([&***rule])));
+        json!({ "name": rule.name, "summary": summary, "dry_run": dry_run, "counts": counts, "fault": fault })
     });
-    let totals = [false, true].map(|is_dry| {
-        let rules: Vec<_> = set.rules.iter().filter(|rule| rule.config.dry_run == is_dry).collect();
-        let stalest = rules.iter().map(|rule| features.insight.max_staleness(rule)).max().unwrap_or(Duration::ZERO);
-        json!({ "rules": rules.len(), "counts": counts(&rules), "max_staleness": stalest.as_secs_f64() })
-    });
-    let own_commands = traffic.iter().filter(|(stat, _)| stat.family() == Stat::RenewalCommand.family());
+    let dry_runs: Vec<_> = set.rules.iter().map(|rule| &**rule).filter(|rule| rule.config.dry_run).collect();
     let routes = proxy.routes.list().into_iter().map(|(node, port)| json!({ "node": node.to_string(), "port": port }));
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "config_hash": metrics::config_hash(&proxy.config, &set),
         "listen": health.listen.to_string(),
         "upstream": proxy.config.upstream.to_string(),
-        "server_fault": server_fault,
+        "server_fault": unreachable.server,
+        "reads_rules_from_file": proxy.config.reads_rules_from_file,
         "uptime": (now - Moment::default()).as_secs_f64(),
         "draining": proxy.is_draining(),
         "connections": proxy.clients.open(),
         "hits": traffic[Stat::Hit],
         "misses": traffic[Stat::Miss],
-        "own_commands": own_commands.map(|(_, count)| count).sum::<u64>(),
+        "held_reads": features.stampede.held_reads(),
         "bytes_to_server": traffic[Stat::BytesToServer],
         "bytes_to_client": traffic[Stat::BytesToClient],
-        "live": totals[0],
-        "dry_run": totals[1],
+        "live": summary(set.rules.len() - dry_runs.len(), &features.insight.live_totals(&set, &proxy.traffic)),
+        "dry_run": summary(dry_runs.len(), &features.insight.totals(dry_runs.iter().copied())),
         "rules": rules.collect::<Vec<_>>(),
         "routes": routes.collect::<Vec<_>>(),
-        "hot": HotKeys::of(proxy, &report).keys,
+        "hot": HotKeys::of(proxy).keys,
         "patterns": report.patterns,
         "stampedes": report.stampedes,
         "warnings": warnings,
@@ -81,15 +79,20 @@ fn listed(set: &RuleSet) -> Vec<&Arc<ActiveRule>> {
     rules.into_iter().map(|(_, rule)| rule).collect()
 }
 
-/// The rules' counts that are not zero, named as their metrics are: `renewals`, or `holds.filled`.
-fn counts(rules: &[&Arc<ActiveRule>]) -> BTreeMap<String, u64> {
-    let (name, mut counts) = (|event: Event| [event.family().name].into_iter().chain(event.label()), BTreeMap::new());
-    for rule in rules {
-        for (event, count) in rule.counters.snapshot().iter().filter(|&(_, count)| count > 0) {
-            *counts.entry(Vec::from_iter(name(event)).join(".")).or_default() += count;
-        }
-    }
-    counts
+fn summary(rules: usize, totals: &Totals) -> Value {
+    json!({
+        "rules": rules,
+        "counts": counts(totals),
+        "added_loads": totals.added_loads,
+        "commands": totals.commands.max(0),
+        "max_staleness": totals.max_staleness.as_secs_f64(),
+    })
+}
+
+/// The counts that are not zero, named as their metrics are: `renewals`, or `holds.filled`.
+fn counts(totals: &Totals) -> BTreeMap<String, i64> {
+    let name = |event: Event| Vec::from_iter([event.family().name].into_iter().chain(event.label())).join(".");
+    totals.counts().map(|(event, count)| (name(event), count)).collect()
 }
 
 /// The first few warnings. The last of them says where the rest are.

@@ -19,8 +19,12 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// A hundred of the longest keys, with every byte escaped, take half of this.
 const MAX_BODY: usize = 16 << 20;
 
-pub async fn get(config: &Config, path: &str) -> Result<Bytes> {
-    let address = reachable(config.admin.as_ref().context("this needs the admin port, and admin is off")?);
+/// Where the configuration's own sidecar is asked.
+pub fn address(config: &Config) -> Result<HostPort> {
+    Ok(reachable(config.admin.as_ref().context("this needs the admin port, and admin is off")?))
+}
+
+pub async fn get(address: &HostPort, path: &str) -> Result<Bytes> {
     let exchange = async {
         let stream = TcpStream::connect((address.host.as_str(), address.port)).await?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
@@ -35,14 +39,14 @@ pub async fn get(config: &Config, path: &str) -> Result<Bytes> {
     Ok(body)
 }
 
-pub async fn json<T: DeserializeOwned>(config: &Config, path: &str) -> Result<T> {
-    serde_json::from_slice(&get(config, path).await?).context("the admin port is not that of this version of keepwarm")
+pub async fn json<T: DeserializeOwned>(address: &HostPort, path: &str) -> Result<T> {
+    serde_json::from_slice(&get(address, path).await?).context("the admin port is not that of this version of keepwarm")
 }
 
 /// `keepwarm health`. Without an admin port, being alive means taking connections.
 pub async fn health(config: &Config, ready: bool) -> Result<()> {
     if config.admin.is_some() || ready {
-        get(config, if ready { "/readyz" } else { "/healthz" }).await?;
+        get(&address(config)?, if ready { "/readyz" } else { "/healthz" }).await?;
     } else {
         let connect = async {
             match &config.listen {

@@ -15,7 +15,7 @@ use crate::upstream::{Dialer, Failure, Mode, RedisClient, Target};
 /// `rules` are those of the flags and the file. They matter only if no sidecar answers.
 pub async fn run(mut config: Config, rules: Result<RuleSet>, db: u32, key: &[u8]) -> Result<()> {
     let mut question = Question { db, key: key.to_vec(), expiry: None };
-    let mut running = admin_client::json::<Explanation>(&config, &question.path()).await.ok();
+    let mut running = ask(&config, &question).await.ok();
     // Told only where the sidecar is, it looks at the sidecar's server. Told of another server, it ignores the sidecar.
     let is_default = config.upstream == Source::default().load_general()?.upstream;
     if let Some(sidecar) = running.as_ref().filter(|_| is_default) {
@@ -27,7 +27,7 @@ pub async fn run(mut config: Config, rules: Result<RuleSet>, db: u32, key: &[u8]
     question.expiry = look.as_ref().ok().and_then(|look| look.ok());
     let (explanation, source) = match (running, rules) {
         (Some(_), rules) => {
-            let explanation: Explanation = admin_client::json(&config, &question.path()).await?;
+            let explanation = ask(&config, &question).await?;
             let differs = |rules: &RuleSet| {
                 !rules.rules.is_empty() && Explanation::by_rules(rules, &question).rule != explanation.rule
             };
@@ -68,4 +68,8 @@ async fn look(config: &Config, db: u32, key: &[u8]) -> Result<Result<Expiry, Eve
             look => return Ok(look?),
         }
     }
+}
+
+async fn ask(config: &Config, question: &Question) -> Result<Explanation> {
+    admin_client::json(&admin_client::address(config)?, &question.path()).await
 }

@@ -19,7 +19,7 @@ use std::process::ExitCode;
 use anyhow::{Error, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::config::{Rule, Source};
+use crate::config::{HostPort, Rule, Source};
 use crate::rules::RuleSet;
 
 const EXAMPLES: &str = "\
@@ -61,8 +61,12 @@ enum Command {
     Explain { key: OsString },
     /// Show a running sidecar's key patterns and hot keys: live in a terminal, once when piped
     Top,
-    /// Print rules for the traffic that a running sidecar has seen, most valuable first, with the evidence
-    Suggest,
+    /// Print rules for the traffic that running sidecars have seen, most valuable first, with the evidence
+    Suggest {
+        /// The admin addresses of several sidecars, to judge them together [default: that of --admin]
+        #[arg(value_name = "HOST:PORT")]
+        sidecars: Vec<HostPort>,
+    },
     /// Exit 0 if a running sidecar is alive, for an exec probe
     Health {
         /// Also require that it can reach the server
@@ -121,7 +125,9 @@ async fn run(command: Option<Command>, mut source: Source) -> Result<()> {
             explain::run(source.load_general().map_err(Misconfigured)?, rules, db.unwrap_or(0), key.as_bytes()).await
         }
         Some(Command::Top) => top::run(&source.load_general().map_err(Misconfigured)?).await,
-        Some(Command::Suggest) => suggest::run(&source.load_general().map_err(Misconfigured)?).await,
+        Some(Command::Suggest { sidecars }) => {
+            suggest::run(&source.load_general().map_err(Misconfigured)?, sidecars).await
+        }
         Some(Command::Health { ready }) => {
             admin_client::health(&source.load_general().map_err(Misconfigured)?, ready).await
         }

@@ -19,9 +19,10 @@ const OTHER_LINES: usize = 8 + STAMPEDES;
 const STAMPEDES: usize = 3;
 
 pub async fn run(config: &Config) -> Result<()> {
+    let address = admin_client::address(config)?;
     loop {
-        let mut report: Report = admin_client::json(config, "/patterns").await?;
-        let mut hot: HotKeys = admin_client::json(config, "/hotkeys").await?;
+        let mut report: Report = admin_client::json(&address, "/patterns").await?;
+        let mut hot: HotKeys = admin_client::json(&address, "/hotkeys").await?;
         let lines =
             |report: &Report, hot: &HotKeys| [pattern_lines(report), vec![String::new()], key_lines(hot)].concat();
         if !std::io::stdout().is_terminal() {
@@ -55,7 +56,7 @@ fn pattern_lines(report: &Report) -> Vec<String> {
     lines.extend(report.stampedes.iter().take(STAMPEDES).map(|stampede| {
         format!("Stampede {}s ago: {} loads at once of {}", stampede.seconds_ago, stampede.loads, stampede.key)
     }));
-    if !report.suggestions().is_empty() {
+    if report.patterns.iter().any(|pattern| pattern.suggestion.is_some()) {
         lines.push("`keepwarm suggest` prints rules for these.".to_owned());
     }
     lines

@@ -21,7 +21,7 @@ use anyhow::{Result, bail};
 
 pub use address::{Address, Credential, HostPort};
 pub use glob::Glob;
-pub use rule::{Keep, Rule};
+pub use rule::{Keep, Rule, UNNAMED_WAIT_LIMIT};
 pub use section::Section;
 pub use settings::{GENERAL, RULE, Setting};
 pub use upstream::Upstream;
@@ -51,6 +51,8 @@ pub struct Config {
     pub log_level: tracing::Level,
     pub tls: TlsFiles,
     pub rules: Vec<Rule>,
+    /// False if there is no file, or `--hot` stands in for its rules.
+    pub reads_rules_from_file: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,6 +118,7 @@ impl Source {
             log_level: settings.get_or("log_level", values::log_level)?,
             tls: TlsFiles::read(&settings)?,
             rules: Vec::new(),
+            reads_rules_from_file: self.file.is_some() && !self.overrides.has("pattern"),
         };
         config.check_upstream(&settings)?;
         Ok(config)

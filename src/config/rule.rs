@@ -13,6 +13,9 @@ const MIN_KEEP: Duration = Duration::from_millis(250);
 /// A longer hold would outlast any client's patience.
 const MAX_HOLD: Duration = Duration::from_mins(1);
 
+/// `hold_misses` by default, for a client that does not name its library.
+pub const UNNAMED_WAIT_LIMIT: Duration = Duration::from_millis(750);
+
 /// A name is a label of every metric of its rule.
 const MAX_NAME: usize = 128;
 

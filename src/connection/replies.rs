@@ -69,7 +69,10 @@ pub enum ReadAction {
 pub trait ReplyObserver {
     fn read(&mut self, session: &mut Session, reply: ReadReply) -> ReadAction;
 
-    /// A read has been answered with this error.
+    /// Any command has been answered with this error.
+    fn command_failed(&mut self, error: &[u8]);
+
+    /// That command was a read.
     fn read_failed(&mut self, error: &[u8]);
 
     /// The next piece of a reply that is being inspected.
@@ -284,6 +287,7 @@ impl Replies {
     ) -> Result<(), Stop> {
         let bytes = splice.rest();
         let error = first.is_error().then_some(bytes);
+        error.inspect(|error| to.command_failed(error));
         if error.is_some_and(|error| error.starts_with(b"-ERR max number of clients")) {
             to.server_full(connection.client());
         }

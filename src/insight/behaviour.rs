@@ -6,12 +6,22 @@ use serde::{Deserialize, Serialize};
 
 use super::history::Finding;
 use super::sampler::Store;
+use crate::clock::Moment;
 
 /// Loads that must have been seen before keys are called cache entries.
 const ENOUGH_LOADS: u32 = 3;
 
 /// The share of exceptions that is tolerated: a miss may go unobserved, and an operator may ask for a TTL.
 const STRAY: f64 = 0.02;
+
+/// Fewer commands than this are someone trying things out.
+const A_FEW: f64 = 3.0;
+
+/// Writes without a miss that all fall within this time are a job that warms the cache.
+const WARM_UP: Duration = Duration::from_secs(3);
+
+/// Writes that no cache entry gets are forgotten once there has been none for this long.
+const HAZARD_MEMORY: Duration = Duration::from_mins(15);
 
 /// A write that follows its miss sooner than this, in seconds, has fetched nothing worth saving.
 const QUICKEST_LOAD: f64 = 0.002;
@@ -76,7 +86,7 @@ impl Behaviour {
 macro_rules! usage {
     ($($(#[$doc:meta])* $count:ident,)+) => {
         /// Estimates for all keys of a pattern, scaled up from the samples.
-        #[derive(Clone, Default)]
+        #[derive(Clone, Default, Serialize, Deserialize)]
         pub struct Usage {
             $($(#[$doc])* pub $count: f64,)+
             /// Loads that were actually observed.
@@ -86,6 +96,12 @@ macro_rules! usage {
             pub ttls: Option<(Duration, Duration)>,
             /// The last one.
             pub ttl: Option<Duration>,
+            /// The shortest among the libraries that load the keys. It is `None` for one that gives no name.
+            pub wait_limit: Option<Duration>,
+            /// From the first write that no cache entry gets until the last.
+            hazard_span: Duration,
+            #[serde(skip)]
+            last_hazard: Option<Moment>,
         }
 
         impl Usage {
@@ -93,6 +109,9 @@ macro_rules! usage {
                 $(self.$count += other.$count;)+
                 self.loads_seen = self.loads_seen.saturating_add(other.loads_seen);
                 self.most_loaders = self.most_loaders.max(other.most_loaders);
+                self.wait_limit = self.wait_limit.into_iter().chain(other.wait_limit).min();
+                self.hazard_span = self.hazard_span.max(other.hazard_span);
+                self.last_hazard = self.last_hazard.max(other.last_hazard);
                 other.ttls.into_iter().flat_map(<[_; 2]>::from).for_each(|ttl| self.add_ttl(ttl));
             }
 
@@ -109,6 +128,10 @@ usage! {
     ttl_reads,
     loads,
     duplicates,
+    /// The first duplicate of each key and occasion. Protection keeps that one, as its check.
+    second_loads,
+    /// Misses that a load followed.
+    answered_misses,
     /// The time that all loads took.
     load_seconds,
     /// Loads of keys that were in use when they expired, and the duplicates among them.
@@ -117,6 +140,7 @@ usage! {
     tagged,
     flags,
     nx_loads,
+    self_expiring,
     unprompted,
     claims,
     counts,
@@ -126,7 +150,8 @@ usage! {
 }
 
 impl Usage {
-    pub fn record(&mut self, finding: Finding, weight: f64) {
+    pub fn record(&mut self, finding: Finding, weight: f64, at: Moment) {
+        let hazards = self.hazards();
         let share = |is_so: bool| if is_so { weight } else { 0.0 };
         match finding {
             Finding::Load(load, store) => {
@@ -135,6 +160,10 @@ impl Usage {
                 self.load_seconds += load.time.as_secs_f64() * weight;
                 self.most_loaders = self.most_loaders.max(load.rank);
                 self.duplicates += share(load.rank > 1);
+                self.second_loads += share(load.rank == 2);
+                self.answered_misses += f64::from(load.misses) * weight;
+                self.self_expiring += share(store.holds_expiry);
+                self.wait_limit = self.wait_limit.into_iter().chain(store.wait_limit).min();
                 self.renewable += share(load.is_renewable);
                 self.renewable_duplicates += share(load.is_renewable && load.rank > 1);
                 self.tagged += share(store.is_script || store.is_indexed);
@@ -154,6 +183,15 @@ impl Usage {
         if let Finding::Load(_, store) | Finding::Unprompted { store, .. } = finding {
             store.ttl.into_iter().for_each(|ttl| self.add_ttl(ttl));
         }
+        if self.hazards() > hazards {
+            self.hazard_span += at - self.last_hazard.replace(at).unwrap_or(at);
+        }
+    }
+
+    pub fn forget_old_hazards(&mut self, now: Moment) {
+        if self.last_hazard.take_if(|last| now - *last >= HAZARD_MEMORY).is_some() {
+            (self.claims, self.counts, self.unprompted, self.hazard_span) = Default::default();
+        }
     }
 
     fn add_ttl(&mut self, ttl: Duration) {
@@ -165,33 +203,43 @@ impl Usage {
         (self.loads > 0.0).then(|| Duration::from_secs_f64(self.load_seconds / self.loads))
     }
 
-    /// Whether any key was written as no cache entry is.
-    pub fn has_hazard(&self) -> bool {
-        self.claims + self.counts + self.unprompted > 0.0
+    /// Writes that no cache entry gets.
+    fn hazards(&self) -> f64 {
+        self.claims + self.counts + self.unprompted
     }
 
-    /// Whether there were more writes without a miss than someone trying keepwarm out would type.
-    pub fn is_often_unprompted(&self) -> bool {
-        self.unprompted >= 3.0
+    pub fn has_hazard(&self) -> bool {
+        self.hazards() > 0.0
+    }
+
+    /// Whether those writes are more than someone trying keepwarm out, or one job that warms the cache.
+    pub fn has_lasting_hazard(&self) -> bool {
+        self.hazards() >= A_FEW && (self.claims + self.counts >= A_FEW || self.hazard_span > WARM_UP)
+    }
+
+    pub fn has_enough_loads(&self) -> bool {
+        self.loads_seen >= ENOUGH_LOADS
     }
 
     /// The more cautious reading wins.
     pub fn behaviour(&self) -> Behaviour {
         let first_loads = self.loads - self.duplicates;
+        let is_telling = self.has_lasting_hazard() || !self.has_enough_loads();
         match () {
-            () if self.counts > 0.0 => Behaviour::Counter,
-            () if self.claims > self.loads * STRAY => Behaviour::Lock,
-            () if self.unprompted > self.loads => Behaviour::State,
-            () if self.overdue >= 3.0 && self.overdue > self.unprompted + self.deletes => Behaviour::ExpiryInValue,
-            () if self.loads_seen < ENOUGH_LOADS => Behaviour::Unknown,
+            () if is_telling && self.counts > self.loads * STRAY => Behaviour::Counter,
+            () if is_telling && self.claims > self.loads * STRAY => Behaviour::Lock,
+            () if is_telling && self.unprompted > self.loads => Behaviour::State,
+            () if self.self_expiring > self.loads / 2.0 => Behaviour::ExpiryInValue,
+            () if self.overdue >= A_FEW && self.overdue > self.unprompted + self.deletes => Behaviour::ExpiryInValue,
+            () if !self.has_enough_loads() => Behaviour::Unknown,
             // Looked for, taken and released.
             () if self.nx_loads > self.loads / 2.0 && self.deletes > first_loads * 0.8 && self.is_seldom_hit() => {
                 Behaviour::Lock
             }
             () if self.tagged > self.loads * STRAY => Behaviour::Tagged,
             () if self.flags > self.loads * 0.9 || self.load_seconds < self.loads * QUICKEST_LOAD => Behaviour::Marker,
-            () if self.ttl_reads >= 3.0 && self.ttl_reads > self.reads * STRAY => Behaviour::TtlRead,
-            () if self.unprompted > self.loads * STRAY => Behaviour::Updated,
+            () if self.ttl_reads >= A_FEW && self.ttl_reads > self.reads * STRAY => Behaviour::TtlRead,
+            () if is_telling && self.unprompted > self.loads * STRAY => Behaviour::Updated,
             () if self.ttls.is_none() => Behaviour::NoTtl,
             () if self.deletes > first_loads / 2.0 => Behaviour::Invalidated,
             () => Behaviour::Cache,
@@ -200,5 +248,21 @@ impl Usage {
 
     fn is_seldom_hit(&self) -> bool {
         self.reads - self.misses < 2.0 * self.loads
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_is_forgotten_once_its_writes_have_stopped() {
+        let (mut usage, minute) = (Usage::default(), |count| Moment::default() + Duration::from_mins(count));
+        (0..3).for_each(|count| usage.record(Finding::Count, 1.0, minute(count)));
+        let kinds = [16, 17].map(|now| {
+            usage.forget_old_hazards(minute(now));
+            usage.behaviour()
+        });
+        assert_eq!(kinds, [Behaviour::Counter, Behaviour::Unknown]);
     }
 }

@@ -143,6 +143,9 @@ impl Digest {
         if finding.is_some() && !matches!(action, Action::Index) {
             pattern_id = self.patterns.find(db, &seen.key, is_hazard, at);
         }
+        if !matches!(action, Action::Index) {
+            self.patterns.get(pattern_id).into_iter().for_each(|pattern| pattern.note_key(&seen.key, rules));
+        }
         let mut unlisted = Usage::default();
         let usage = self.patterns.get(pattern_id).map_or(&mut unlisted, |pattern| &mut pattern.usage);
         match action {
@@ -161,12 +164,13 @@ impl Digest {
         let is_after_gap = usage.loads > usage.unprompted && self.last_gap.is_some_and(|gap| at < gap + AFTER_GAP);
         let is_doubtful = matches!(finding, Some(Finding::Unprompted { .. }))
             && (is_after_gap || shape::django_page(&seen.key).is_some());
-        finding.filter(|_| !is_doubtful).into_iter().for_each(|finding| usage.record(finding, seen.weight.into()));
+        finding.filter(|_| !is_doubtful).into_iter().for_each(|finding| usage.record(finding, seen.weight.into(), at));
         if let Some(Finding::Load(load, _)) = finding {
             note_stampede(&mut self.stampedes, seen, load);
         }
         let Some(rule) = rules.find(Some(db), &seen.key) else { return };
         let (ttl, is_own) = (history.ttl.or(usage.ttl), history.has_own_value(at));
+        history.life.belong_to(rule);
         let case = &mut Case { rule, life: &mut history.life, usage, ttl, id, weight: seen.weight.into(), at };
         match (action, finding) {
             (_, Some(finding)) => self.savings.written(case, finding),
@@ -180,6 +184,7 @@ impl Digest {
             }
             (Action::Hit, _) => self.savings.hit(case, sampler.is_chosen(id)),
             (Action::Sampled { is_hit: true }, _) => return self.savings.sampled_hit(case, per_sample),
+            (Action::Refresh(event, left), _) => return self.savings.refresh_began(case, event, left),
             (Action::Checked(event, before, after), _) => {
                 self.savings.checked(case, event, before, after);
                 history.useful_until = history.useful_until.max(at + after);

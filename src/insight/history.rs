@@ -31,6 +31,8 @@ pub struct Load {
     pub time: Duration,
     /// 1 for the first load after the key went missing. Any further one is a duplicate.
     pub rank: u32,
+    /// The misses that it answers: all so far for the first load, and none for a duplicate.
+    pub misses: u32,
     /// When the key was first missed.
     pub began: Moment,
     /// The key had been hit, and then expired.
@@ -60,20 +62,20 @@ pub enum Finding {
 
 /// The time for which a key is missing.
 #[derive(Clone, Copy, Default)]
-struct Outage {
+struct Absence {
     began: Moment,
     /// Misses, and their mean time since `began`.
     misses: u32,
     mean_micros: u32,
     loads: u32,
-    /// No load of this outage comes later.
+    /// No load of this absence comes later.
     over_at: Moment,
     is_renewable: bool,
 }
 
 #[derive(Default)]
 pub struct History {
-    outage: Outage,
+    absence: Absence,
     written: Option<Moment>,
     last_hit: Option<Moment>,
     /// The TTL that the application last gave it.
@@ -96,18 +98,18 @@ impl History {
     /// `usual_ttl` is that of the key's pattern.
     pub fn observe(&mut self, action: Action, usual_ttl: Option<Duration>, at: Moment) -> Option<Finding> {
         let follows_write = self.written.is_some_and(|written| at < written + SAME_WRITE);
-        let is_loading = self.outage.loads < self.outage.misses && at < self.outage.over_at;
+        let is_loading = self.absence.loads < self.absence.misses && at < self.absence.over_at;
         let ttl = self.ttl.or(usual_ttl).unwrap_or_default();
         let overdue_by = self.written.zip(self.ttl).and_then(|(written, ttl)| (at - written + SLACK).checked_sub(ttl));
         self.useful_until = self.useful_until.max(at + LONGEST_LOAD.max(ttl * KEPT_TTLS));
         match action {
             Action::Sampled { is_hit: true } | Action::Hit => self.last_hit = Some(at),
-            Action::Miss if is_loading && (self.outage.loads == 0 || follows_write) => self.outage.add_miss(at),
+            Action::Miss if is_loading && (self.absence.loads == 0 || follows_write) => self.absence.add_miss(at),
             Action::Miss => {
                 let is_early = self.ttl.is_some() && self.written.is_some() && overdue_by.is_none();
                 let is_renewable = !is_early && self.last_hit.take().is_some_and(|hit| at < hit + ttl * KEPT_TTLS);
-                self.outage =
-                    Outage { began: at, misses: 1, over_at: at + LONGEST_LOAD, is_renewable, ..Outage::default() };
+                self.absence =
+                    Absence { began: at, misses: 1, over_at: at + LONGEST_LOAD, is_renewable, ..Absence::default() };
             }
             Action::Store(store) => {
                 let is_overdue = overdue_by.is_some() && self.life.was_extended();
@@ -115,7 +117,7 @@ impl History {
                 // A collection is filled by several commands, of which only the first ends a load.
                 let is_piece = follows_write && store.ttl.is_none() && !store.is_nx && !store.is_script;
                 return match is_loading {
-                    true => Some(Finding::Load(self.outage.add_load(at), store)),
+                    true => Some(Finding::Load(self.absence.add_load(at), store)),
                     false => (!is_piece).then_some(Finding::Unprompted { store, is_overdue }),
                 };
             }
@@ -129,7 +131,7 @@ impl History {
                 return Some(Finding::Count);
             }
             // A loader may clear a collection before it fills it.
-            Action::Delete if !is_loading || self.outage.loads > 0 => {
+            Action::Delete if !is_loading || self.absence.loads > 0 => {
                 let is_overdue = self.life.was_extended() && overdue_by.is_some_and(|late| late < ttl / 10 + 2 * SLACK);
                 (self.written, self.last_hit) = (None, None);
                 return Some(Finding::Delete { is_overdue });
@@ -141,7 +143,7 @@ impl History {
     }
 }
 
-impl Outage {
+impl Absence {
     fn add_miss(&mut self, at: Moment) {
         self.misses += 1;
         let (mean, micros) = (i64::from(self.mean_micros), (at - self.began).as_micros() as i64);
@@ -156,6 +158,12 @@ impl Outage {
             self.over_at = at + LONGEST_LOAD.min(Duration::from_secs(1) + 10 * (at - self.began));
         }
         let time = at - (self.began + Duration::from_micros(self.mean_micros.into()));
-        Load { time, rank: self.loads, began: self.began, is_renewable: self.is_renewable }
+        Load {
+            time,
+            rank: self.loads,
+            misses: if self.loads == 1 { self.misses } else { 0 },
+            began: self.began,
+            is_renewable: self.is_renewable,
+        }
     }
 }

@@ -9,9 +9,11 @@
 //! Connections only call the sampler, which takes no lock. Housekeeping does the rest, off their threads.
 //! Nothing here changes what happens to a key.
 
+mod account;
 mod behaviour;
 mod decisions;
 mod digest;
+mod fleet;
 mod history;
 mod hot_keys;
 mod patterns;
@@ -21,6 +23,7 @@ mod sampler;
 mod savings;
 mod shape;
 mod suggest;
+mod totals;
 mod writes;
 
 use std::time::Duration;
@@ -29,16 +32,19 @@ use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 
 pub use behaviour::Behaviour;
+pub use fleet::{Survey, suggestions};
 pub use hot_keys::Rates;
 pub use printable::printable;
 pub use report::{PatternReport, Report};
 pub use sampler::Subject;
 pub use suggest::rounded;
+pub use totals::Totals;
 pub use writes::WriteObserver;
 
 use crate::clock::Moment;
 use crate::context::{Key, KeyHasher};
 use crate::rules::{ActiveRule, Event, RuleSet};
+use crate::traffic::Traffic;
 use decisions::Decisions;
 use digest::Digest;
 use sampler::{Action, Sampler};
@@ -54,12 +60,31 @@ pub struct Insight {
     decisions: Decisions,
     digest: Mutex<Digest>,
     hasher: KeyHasher,
+    last_change: Mutex<RuleChange>,
+}
+
+/// How things stood when the rules last changed.
+#[derive(Default)]
+struct RuleChange {
+    /// What to add to the live rules' totals, so that an edit neither loses any nor brings in a dry run's.
+    carried: Totals,
+    reads: u64,
+}
+
+/// One key of a pattern that has been seen.
+pub struct Example {
+    pub db: u32,
+    pub key: Box<[u8]>,
+    pub is_read: bool,
+    /// Whether its pattern is used for locks or counters.
+    pub is_lock: bool,
 }
 
 impl Insight {
     pub fn new(hasher: KeyHasher) -> Self {
         let (sampler, observations) = Sampler::new();
-        Self { sampler, decisions: Decisions::default(), digest: Mutex::new(Digest::new(observations)), hasher }
+        let digest = Mutex::new(Digest::new(observations));
+        Self { sampler, decisions: Decisions::default(), digest, hasher, last_change: Mutex::default() }
     }
 
     /// A client has been told that a key was found, or was not.
@@ -91,6 +116,11 @@ impl Insight {
         self.sampler.follow(subject, || Action::Checked(Event::MissGiven, Duration::ZERO, Duration::ZERO), now);
         self.sampler.follow(subject, || Action::Miss, now);
         self.decided(subject, rule, Event::MissGiven, None, now);
+    }
+
+    /// An early refresh of a key with so much of its TTL `left` was won or lost, or in a dry run would have been.
+    pub fn refresh_began(&self, subject: Subject, event: Event, left: Duration, now: Moment) {
+        self.sampler.follow(subject, || Action::Refresh(event, left), now);
     }
 
     /// Something was decided for a key. `ttls` are the milliseconds that it had left before and after.
@@ -133,11 +163,41 @@ impl Insight {
         Report::new(patterns, &stampedes, rules, now)
     }
 
-    /// One key of each pattern that has been read, with its database.
-    pub fn examples(&self) -> Vec<(u32, Box<[u8]>)> {
-        let patterns = &mut self.digest.lock().patterns;
-        let read = patterns.iter_mut().filter(|pattern| pattern.usage.reads > 0.0);
-        read.map(|pattern| (pattern.db, pattern.example.clone())).collect()
+    /// The patterns as they are, to be judged with those of other sidecars.
+    pub fn survey(&self, rules: &RuleSet, now: Moment) -> Survey {
+        Survey::new(self.digest.lock().patterns.iter_mut().map(|pattern| pattern.clone()).collect(), rules, now)
+    }
+
+    pub fn examples(&self) -> Vec<Example> {
+        let example = |pattern: &mut patterns::Pattern| Example {
+            db: pattern.db,
+            key: pattern.example.clone(),
+            is_read: pattern.usage.reads > 0.0,
+            is_lock: matches!(pattern.usage.behaviour(), Behaviour::Lock | Behaviour::Counter)
+                && report::is_sure(pattern),
+        };
+        self.digest.lock().patterns.iter_mut().map(example).collect()
+    }
+
+    pub fn rules_changed(&self, old: &RuleSet, new: &RuleSet, traffic: &Traffic) {
+        let so_far = self.live_totals(old, traffic);
+        let start = Totals::live(new, &self.digest.lock().savings, traffic.commands_for_rules());
+        *self.last_change.lock() = RuleChange { carried: so_far.carried_past(&start), reads: traffic.reads() };
+    }
+
+    /// Keys that have been read since the rules last changed.
+    pub fn reads_under_rules(&self, traffic: &Traffic) -> u64 {
+        traffic.reads().saturating_sub(self.last_change.lock().reads)
+    }
+
+    /// Those of all rules while they were live, since the sidecar's start.
+    pub fn live_totals(&self, rules: &RuleSet, traffic: &Traffic) -> Totals {
+        let totals = Totals::live(rules, &self.digest.lock().savings, traffic.commands_for_rules());
+        totals.plus(&self.last_change.lock().carried)
+    }
+
+    pub fn totals<'a>(&self, rules: impl IntoIterator<Item = &'a ActiveRule>) -> Totals {
+        Totals::of(rules, &self.digest.lock().savings)
     }
 
     /// A warning for each pattern that a live rule renews and should not.
@@ -147,7 +207,7 @@ impl Insight {
 
     /// The furthest past its own TTL that a value of the rule was served, or in a dry run would have been.
     pub fn max_staleness(&self, rule: &ActiveRule) -> Duration {
-        self.digest.lock().savings.max_staleness(rule)
+        self.digest.lock().savings.account_of(rule).map_or(Duration::ZERO, |account| account.max_staleness)
     }
 
     /// How many sidecars seem to share this one's keys.

@@ -1,18 +1,20 @@
-//! The table of key patterns, in at most 2 MB.
+//! The table of key patterns, in at most 3 MB.
 //!
 //! A key belongs to the pattern with its [`shape`]. An identifier that is a word, as in `user:ada:profile`,
 //! cannot be told from a name by looking at one key. It shows once many shapes differ in that word alone,
 //! and they are then merged into a wider one.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::behaviour::{Behaviour, Usage};
 use super::shape;
 use crate::clock::Moment;
-use crate::rules::GuardWords;
+use crate::rules::{ActiveRule, GuardWords, RuleSet};
 
 const MAX_PATTERNS: usize = 1024;
 
@@ -30,15 +32,20 @@ const MAX_EXAMPLE: usize = 1024;
 /// Counts are halved when they cover this long, so they describe the last hour or two.
 const MEMORY: Duration = Duration::from_hours(2);
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Pattern {
     pub db: u32,
     pub shape: Box<[u8]>,
     pub example: Box<[u8]>,
+    /// One of its keys that no rule mentioned when it was seen.
+    #[serde(skip)]
+    stray: Option<Box<[u8]>>,
     pub usage: Usage,
     /// The counts cover the time since then.
+    #[serde(skip)]
     pub since: Moment,
     pub has_warned: bool,
+    #[serde(skip)]
     seen: Moment,
     is_guarded: bool,
     has_several_keys: bool,
@@ -52,6 +59,7 @@ impl Pattern {
             db,
             shape: shape.into(),
             example: if key.len() <= MAX_EXAMPLE { key.into() } else { shape::example(shape).into() },
+            stray: None,
             usage: Usage::default(),
             since: now,
             has_warned: false,
@@ -70,6 +78,22 @@ impl Pattern {
             Behaviour::Cache if self.exceptions == MAX_EXCEPTIONS && self.usage.has_hazard() => Behaviour::Updated,
             behaviour => behaviour,
         }
+    }
+
+    /// Keeps one of its keys in mind if that shows the rules to cover only a part of it.
+    pub fn note_key(&mut self, key: &[u8], rules: &RuleSet) {
+        if key.len() <= MAX_EXAMPLE && !self.has_stray(rules) && !rules.matcher.mentions(key) {
+            self.stray = Some(key.into());
+        }
+    }
+
+    fn has_stray(&self, rules: &RuleSet) -> bool {
+        self.stray.as_ref().is_some_and(|key| !rules.matcher.mentions(key))
+    }
+
+    /// The rule of its example, if the rules provide for all its keys.
+    pub fn covering_rule<'a>(&self, rules: &'a RuleSet) -> Option<&'a Arc<ActiveRule>> {
+        rules.find(Some(self.db), &self.example).filter(|_| !self.has_stray(rules))
     }
 
     /// Whether it may be one identifier's share of a wider pattern, and not a kind of its own.
@@ -128,12 +152,41 @@ impl Patterns {
         own
     }
 
+    /// One table for the patterns of several sidecars.
+    pub fn of_fleet(mut all: Vec<Pattern>) -> Self {
+        let mut fleet = Self::default();
+        // Those that one sidecar has merged take in the narrower ones of another.
+        all.sort_by_key(|pattern| !pattern.is_merged);
+        for pattern in all {
+            fleet.has_merged |= pattern.is_merged;
+            let own = id(pattern.db, &pattern.shape);
+            let is_narrow = !pattern.is_merged && !pattern.usage.has_hazard();
+            let wider = shape::widenings(&pattern.shape).filter(|widening| is_narrow && pattern.may_merge(widening));
+            let mut wider = wider.map(|widening| {
+                widening.write(&mut fleet.wider);
+                id(pattern.db, &fleet.wider)
+            });
+            let home = wider.find(|id| fleet.table.get(id).is_some_and(|known| known.is_merged)).unwrap_or(own);
+            drop(wider);
+            match fleet.table.get_mut(&home) {
+                Some(known) => {
+                    known.usage.add(&pattern.usage);
+                    known.exceptions = known.exceptions.max(pattern.exceptions);
+                }
+                None => drop(fleet.table.insert(home, pattern)),
+            }
+        }
+        fleet.merge();
+        fleet
+    }
+
     /// Merges shapes, ages the counts, and makes room.
     pub fn tidy(&mut self, now: Moment) {
         if std::mem::take(&mut self.has_grown) && self.table.len() >= MANY_WORDS {
             self.merge();
         }
         self.table.retain(|_, pattern| now - pattern.seen < 12 * MEMORY);
+        self.table.values_mut().for_each(|pattern| pattern.usage.forget_old_hazards(now));
         for pattern in self.table.values_mut().filter(|pattern| now - pattern.since >= MEMORY) {
             pattern.usage.halve();
             pattern.since = pattern.since + MEMORY / 2;

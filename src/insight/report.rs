@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::behaviour::Behaviour;
 use super::digest::StampedeRecord;
 use super::patterns::Pattern;
-use super::suggest::{Suggestion, suggest};
+use super::suggest::{Evidence, Suggestion, suggest};
 use super::{printable, shape};
 use crate::clock::Moment;
 use crate::config::Keep;
@@ -69,23 +69,17 @@ impl Report {
             patterns.iter().take(MAX_REPORTED).map(|pattern| PatternReport::new(pattern, &patterns, rules, now));
         Self { patterns: reports.collect(), stampedes: stampedes.collect() }
     }
-
-    /// The suggested rules, most valuable first.
-    pub fn suggestions(&self) -> Vec<&Suggestion> {
-        let mut suggestions: Vec<_> = self.patterns.iter().filter_map(|pattern| pattern.suggestion.as_ref()).collect();
-        suggestions.sort_by(|one, other| other.saves_seconds.total_cmp(&one.saves_seconds));
-        suggestions
-    }
 }
 
 impl PatternReport {
     fn new(pattern: &Pattern, all: &[Pattern], rules: &RuleSet, now: Moment) -> Self {
         let (usage, behaviour, observed) = (&pattern.usage, pattern.behaviour(), now - pattern.since);
-        let rule = rules.find(Some(pattern.db), &pattern.example);
-        let suggestion = if rule.is_some() { Err("Covered by a rule.") } else { suggest(pattern, all, observed) };
+        let rule = pattern.covering_rule(rules);
+        let evidence = Evidence { patterns: all, observed, sidecars: 1 };
+        let suggestion = if rule.is_some() { Err("Covered by a rule.") } else { suggest(pattern, &evidence) };
         let advice = match &suggestion {
-            Ok(Suggestion { renews: true, .. }) => "Renew and protect.",
-            Ok(_) => "Protect only.",
+            Ok(Suggestion { renewal_saves_loads: Some(_), .. }) => "Protect, and consider renewal.",
+            Ok(_) => "Protect.",
             Err(why) => why,
         };
         Self {
@@ -109,13 +103,21 @@ impl PatternReport {
     }
 }
 
+/// Whether its kind rests on more than a stray command or two.
+pub(super) fn is_sure(pattern: &Pattern) -> bool {
+    let usage = &pattern.usage;
+    match usage.behaviour() {
+        Behaviour::State | Behaviour::Counter | Behaviour::Lock => {
+            usage.has_lasting_hazard() || usage.has_enough_loads()
+        }
+        _ => true,
+    }
+}
+
 /// A warning, if a live rule renews keys of this pattern and should not.
 pub(super) fn misuse(pattern: &Pattern, rules: &RuleSet) -> Option<String> {
     let behaviour = Some(pattern.behaviour()).filter(|behaviour| behaviour.forbids_renewal())?;
-    if behaviour == Behaviour::State && !pattern.usage.is_often_unprompted() {
-        return None;
-    }
-    let rule = rules.find(Some(pattern.db), &pattern.example)?;
+    let rule = rules.find(Some(pattern.db), &pattern.example).filter(|_| is_sure(pattern))?;
     let is_renewed =
         !rule.config.dry_run && rule.config.max_keep != Keep::Never && pattern.usage.reads > pattern.usage.misses;
     is_renewed.then(|| {

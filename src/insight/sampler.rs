@@ -50,6 +50,10 @@ pub struct Store {
     pub is_flag: bool,
     /// The key's name was added to a set just before.
     pub is_indexed: bool,
+    /// The value is seen to hold an expiry of its own.
+    pub holds_expiry: bool,
+    /// How long the writer's library may wait by default, if it has named itself.
+    pub wait_limit: Option<Duration>,
 }
 
 #[derive(Clone, Copy)]
@@ -70,6 +74,8 @@ pub enum Action {
     Index,
     /// Renewal has checked the key. These are its TTLs before and after.
     Checked(Event, Duration, Duration),
+    /// An early refresh begins, here or on another sidecar, with this much of the TTL left.
+    Refresh(Event, Duration),
 }
 
 pub struct Observation {

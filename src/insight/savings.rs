@@ -4,6 +4,11 @@
 //! on a key whose shadow has expired is a load saved, and so are the reads during that imaginary load. A
 //! real load while the shadow lives is one lost.
 //!
+//! **Early refresh**, where nothing is renewed. The hits during one load would have been loads at an expiry. But the
+//! value's life is cut short, so refreshes come more often than expiries would, and that is taken off.
+//!
+//! **A hold** that is filled is a load saved. The first load and its check are made, and so count for nothing.
+//!
 //! **A fleet.** One of N sidecars sees an Nth of a key's reads. If its shadows live and load N times as long,
 //! they expire an Nth as often as the real key would, whatever the key's rate, so the fleet's counts add up.
 //! N follows from how often this sidecar is the first to renew a key that all could have renewed.
@@ -16,14 +21,15 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::account::{Account, Cause};
 use super::behaviour::{Behaviour, Usage};
 use super::history::{Finding, Load, SLACK};
 use crate::clock::Moment;
 use crate::config::Keep;
 use crate::rules::{ActiveRule, Event, RuleSet};
 
-/// Counters cannot fall, so loads that were lost are taken from the next savings, up to this many.
-const MAX_DEBT: f64 = 256.0;
+/// A value that is replaced within two loads and this long after a hit was of no use to that reader.
+const REJECTED_WITHIN: Duration = Duration::from_millis(200);
 
 /// A smaller estimate of the fleet stands for one sidecar.
 const SMALLEST_FLEET: f64 = 1.5;
@@ -39,8 +45,14 @@ pub struct Life {
     kept_until: Moment,
     /// When the shadow's load began.
     shadow: Option<Moment>,
-    /// Whether that load was imaginary.
-    is_imagined: bool,
+    /// If that load was imaginary: what each read during it saves, and what has been credited for it.
+    imagined: Option<Imagined>,
+    /// Whether all this was noted under a dry run.
+    is_dry_run: bool,
+    /// In a dry run, if an early refresh would have replaced the value: the share of its life that it would have had.
+    next_refresh: Option<f64>,
+    /// The same for the value whose expiry led to the loads under way.
+    refreshed_at: Option<f64>,
     was_deleted: bool,
     /// Whether the loads under way are due to keepwarm, or in a dry run would have been spared by it.
     is_avoidable: bool,
@@ -55,7 +67,20 @@ pub struct Life {
     would_have_hit: bool,
 }
 
+#[derive(Clone, Copy)]
+struct Imagined {
+    worth: f64,
+    credited: f64,
+}
+
 impl Life {
+    /// A dry run's expiries are imaginary, so nothing carries over when a rule goes live, or back.
+    pub fn belong_to(&mut self, rule: &ActiveRule) {
+        if self.is_dry_run != rule.config.dry_run {
+            *self = Self { is_dry_run: rule.config.dry_run, ..Self::default() };
+        }
+    }
+
     pub fn was_extended(&self) -> bool {
         self.kept_until > self.own_expiry + SLACK
     }
@@ -77,16 +102,6 @@ pub struct Case<'a> {
     pub at: Moment,
 }
 
-/// What has not yet reached a rule's counters, which hold whole numbers.
-#[derive(Default)]
-struct Account {
-    loads: f64,
-    millis: f64,
-    stale_reads: f64,
-    load_time: Option<Duration>,
-    max_staleness: Duration,
-}
-
 #[derive(Default)]
 pub struct Savings {
     /// By the rule's name, and whether it is a dry run.
@@ -103,9 +118,8 @@ impl Savings {
         (self.own + self.others + 1.0) / (self.own + 1.0)
     }
 
-    pub fn max_staleness(&self, rule: &ActiveRule) -> Duration {
-        let account = self.accounts[usize::from(rule.config.dry_run)].get(&rule.name);
-        account.map_or(Duration::ZERO, |account| account.max_staleness)
+    pub fn account_of(&self, rule: &ActiveRule) -> Option<&Account> {
+        self.accounts[usize::from(rule.config.dry_run)].get(&rule.name)
     }
 
     /// When the key's shadow expires. One that has never been loaded does so at a time drawn from its id.
@@ -124,13 +138,32 @@ impl Savings {
         if !is_complete {
             case.life.shadow.get_or_insert(case.at);
         }
-        if self.shadow_expiry(case).is_some_and(|expiry| case.at >= expiry) {
+        if case.rule.config.max_keep != Keep::Never && self.shadow_expiry(case).is_some_and(|expiry| case.at >= expiry)
+        {
             let is_useful =
                 case.rule.counters.get(Event::Renewed) > 0 && case.usage.behaviour() != Behaviour::ExpiryInValue;
-            (case.life.shadow, case.life.is_imagined) = (Some(case.at), is_useful);
+            case.life.shadow = Some(case.at);
+            case.life.imagined = is_useful.then_some(Imagined { worth: 1.0, credited: case.weight });
             if is_useful {
                 self.credit(case, case.weight);
             }
+        }
+    }
+
+    /// An early refresh begins with so much of the TTL `left`. Under renewal, the shadow accounts for it.
+    pub fn refresh_began(&mut self, case: &mut Case, event: Event, left: Duration) {
+        if case.rule.config.max_keep != Keep::Never {
+            return;
+        }
+        let Some(ttl) = case.ttl.filter(|&ttl| ttl > left) else { return };
+        let worth = 1.0 - left.div_duration_f64(ttl + case.usage.load_time().unwrap_or_default());
+        if event == Event::WouldElect {
+            case.life.next_refresh = Some(worth);
+            return;
+        }
+        (case.life.shadow, case.life.imagined) = (Some(case.at), Some(Imagined { worth, credited: 0.0 }));
+        if event == Event::Won {
+            self.credit(case, (worth - 1.0) * case.weight);
         }
     }
 
@@ -157,21 +190,20 @@ impl Savings {
     /// A hit of the random sample, which stands for so many `reads`.
     pub fn sampled_hit(&mut self, case: &mut Case, reads: f64) {
         self.count_win(case.life);
-        let (weight, loading) =
-            (reads * case.weight, case.usage.load_time().unwrap_or_default().mul_f64(self.fleet_size()));
-        let Life { shadow, is_imagined, own_expiry, kept_until, .. } = *case.life;
-        if is_imagined && shadow.is_some_and(|began| began < case.at && case.at < began + loading) {
-            self.credit(case, weight);
+        let fleet = if case.rule.config.max_keep == Keep::Never { 1.0 } else { self.fleet_size() };
+        let (weight, loading) = (reads * case.weight, case.usage.load_time().unwrap_or_default().mul_f64(fleet));
+        let Life { shadow, own_expiry, kept_until, .. } = *case.life;
+        if let Some(imagined) = &mut case.life.imagined
+            && shadow.is_some_and(|began| began < case.at && case.at < began + loading)
+        {
+            let loads = weight * imagined.worth;
+            imagined.credited += loads;
+            self.credit(case, loads);
         }
         if case.life.was_extended() && own_expiry < case.at && case.at < kept_until {
             let usual = if let Keep::AtMost(bound) = case.rule.config.max_keep { bound } else { Duration::MAX };
             let bound = case.rule.config.stale_if_error.unwrap_or(usual);
-            let (age, account) = (bound.min(case.at - own_expiry), self.account(case.rule));
-            account.max_staleness = account.max_staleness.max(age);
-            account.stale_reads += weight;
-            let reads = take_whole(&mut account.stale_reads);
-            add(case.rule, [Event::StaleRead, Event::WouldBeStale], reads);
-            add(case.rule, [Event::StaleMillis, Event::WouldBeStaleMillis], reads * age.as_millis() as u64);
+            self.account(case.rule).served_stale(case.rule, weight, bound.min(case.at - own_expiry));
         }
     }
 
@@ -202,19 +234,30 @@ impl Savings {
     pub fn written(&mut self, case: &mut Case, finding: Finding) {
         match finding {
             Finding::Load(load, _) => self.loaded(case, load),
-            Finding::Unprompted { is_overdue, .. } => {
-                if is_overdue && case.life.is_imagined {
-                    self.credit(case, -case.weight);
-                }
-                (case.life.shadow, case.life.is_imagined, case.life.is_avoidable) = (Some(case.at), false, false);
+            Finding::Unprompted { .. } => {
+                self.take_back_if_rejected(case);
+                (case.life.shadow, case.life.imagined, case.life.is_avoidable) = (Some(case.at), None, false);
             }
             Finding::Ttl(_) => {}
-            Finding::Delete { .. } => return *case.life = Life { was_deleted: true, ..Life::default() },
+            Finding::Delete { .. } => {
+                self.take_back_if_rejected(case);
+                return *case.life = Life { was_deleted: true, is_dry_run: case.life.is_dry_run, ..Life::default() };
+            }
             Finding::Slide | Finding::Count | Finding::Index => return,
         }
         if !(case.rule.config.dry_run && case.life.is_avoidable) {
             case.life.begin(case.at + case.ttl.unwrap_or_default());
             case.life.is_contested = case.ttl.is_some();
+        }
+    }
+
+    /// An application that keeps its own schedule gets a hit, and loads the key anyway.
+    fn take_back_if_rejected(&mut self, case: &Case) {
+        let soon = 2 * case.usage.load_time().unwrap_or_default() + REJECTED_WITHIN;
+        if let Some((imagined, began)) = case.life.imagined.zip(case.life.shadow)
+            && case.at < began + soon
+        {
+            self.credit(case, -imagined.credited);
         }
     }
 
@@ -232,8 +275,9 @@ impl Savings {
                 false => has_shadow && !was_deleted && !was_kept && rule.max_keep != Keep::Never,
             };
             if rule.dry_run || !case.life.is_avoidable {
-                (case.life.shadow, case.life.is_imagined) = (Some(load.began), false);
+                (case.life.shadow, case.life.imagined) = (Some(load.began), None);
             }
+            case.life.refreshed_at = case.life.next_refresh.take();
         }
         let is_fleet_dry_run = rule.dry_run && self.fleet_size() >= SMALLEST_FLEET;
         if case.life.is_avoidable && !is_fleet_dry_run {
@@ -242,21 +286,21 @@ impl Savings {
             let at_deadlines =
                 case.ttl.zip(rule.max_keep.period()).map_or(0.0, |(ttl, period)| ttl.div_duration_f64(period));
             self.credit(case, case.weight * (1.0 - at_deadlines).max(0.0));
-        } else if rule.dry_run && rule.holds_misses() && load.rank > 1 {
-            case.rule.counters.add(Event::WouldSaveByHold, case.weight as u64);
-            case.rule
-                .counters
-                .add(Event::WouldSaveMillis, (load.time.as_secs_f64() * 1000.0 * case.weight).round() as u64);
+        } else if let Some(worth) = case.life.refreshed_at {
+            self.credit(case, if load.rank == 1 { worth - 1.0 } else { worth } * case.weight);
+        } else if rule.dry_run && load.rank > 2 {
+            self.account(case.rule).surplus_loads += case.weight;
         }
     }
 
-    /// Counts each held read that got its value as a load saved, and forgets the accounts of rules that are gone.
+    /// Brings the rules' counters up to date, and forgets the accounts of rules that are gone.
     pub fn settle(&mut self, rules: &RuleSet, has_reloaded: bool) {
-        for rule in rules.rules.iter().filter(|rule| rule.config.holds_misses()) {
-            if let loads @ 1.. = rule.counters.get(Event::Filled) - rule.counters.get(Event::SavedByHold) {
-                let time = self.account(rule).load_time.or(rule.loads.measured()).unwrap_or_default();
-                rule.counters.add(Event::SavedByHold, loads);
-                rule.counters.add(Event::SavedMillis, (time.as_secs_f64() * 1000.0 * loads as f64).round() as u64);
+        for rule in &rules.rules {
+            if rule.config.holds_misses() {
+                self.account(rule).count_holds(rule);
+            }
+            if let Some(account) = self.accounts[usize::from(rule.config.dry_run)].get_mut(&rule.name) {
+                account.publish(rule);
             }
         }
         if has_reloaded {
@@ -273,12 +317,8 @@ impl Savings {
     }
 
     fn credit(&mut self, case: &Case, loads: f64) {
-        let account = self.account(case.rule);
-        account.loads = (account.loads + loads).max(-MAX_DEBT * case.weight.max(1.0));
-        let loads = take_whole(&mut account.loads);
-        account.millis += loads as f64 * case.usage.load_time().unwrap_or_default().as_secs_f64() * 1000.0;
-        add(case.rule, [Event::SavedByRenewal, Event::WouldSaveByRenewal], loads);
-        add(case.rule, [Event::SavedMillis, Event::WouldSaveMillis], take_whole(&mut account.millis));
+        let cause = if case.rule.config.max_keep == Keep::Never { Cause::Refresh } else { Cause::Renewal };
+        self.account(case.rule).credit(cause, loads, case.usage.load_time());
     }
 
     fn account(&mut self, rule: &ActiveRule) -> &mut Account {
@@ -288,15 +328,4 @@ impl Savings {
         }
         accounts.get_mut(&rule.name).expect("it was just added")
     }
-}
-
-/// Adds to the first counter for a live rule, and to the second for a dry run.
-fn add(rule: &ActiveRule, events: [Event; 2], amount: u64) {
-    rule.counters.add(events[usize::from(rule.config.dry_run)], amount);
-}
-
-fn take_whole(balance: &mut f64) -> u64 {
-    let whole = balance.max(0.0).floor();
-    *balance -= whole;
-    whole as u64
 }

@@ -145,11 +145,16 @@ pub fn widenings(shape: &[u8]) -> impl Iterator<Item = Widening<'_>> {
 /// The shape as a rule's pattern. It is safe between single quotes, in a shell and in TOML.
 pub fn pattern(shape: &[u8]) -> String {
     let (mut pattern, mut before) = (String::new(), None);
-    for letter in String::from_utf8_lossy(shape).chars() {
+    let text = String::from_utf8_lossy(shape);
+    for (at, letter) in text.char_indices() {
         before = Some(letter).filter(|&letter| letter != '\'' && is_visible(letter, before));
         match before {
             _ if letter == char::from(ANY) => pattern.push('*'),
             Some('*' | '?' | '[' | ']' | '\\') => pattern.extend(['\\', letter]),
+            // These would look like a list of patterns, or a variable, and be warned of.
+            Some(',' | ' ' | ';' | '|') if pattern.ends_with('*') => pattern.extend(['[', letter, ']']),
+            Some('{' | '(') if pattern.ends_with('$') => pattern.extend(['\\', letter]),
+            Some(' ') if at == 0 || at == text.len() - 1 => pattern.push_str("[ ]"),
             Some(letter) => pattern.push(letter),
             None => pattern.push_str(&"?".repeat(letter.len_utf8())),
         }

@@ -47,6 +47,8 @@ pub struct WriteObserver {
     stored: Ending,
     stored_id: u64,
     member: Ending,
+    /// That of the connection's library, if it has named itself.
+    pub wait_limit: Option<Duration>,
 }
 
 impl WriteObserver {
@@ -70,7 +72,7 @@ impl WriteObserver {
         let is_set = command == Command::Write(Keys::First) && (request.arg_is(0, "sadd") || request.arg_is(0, "zadd"));
         for key in keys.positions(request).filter_map(|at| request.arg(at)).filter(|key| !key.is_empty()) {
             let subject = Subject::new(db, client.key(key));
-            insight.sampler.follow(subject, || action(command, request, self.member.names(key)), now);
+            insight.sampler.follow(subject, || self.action(command, request, key), now);
             if !is_set && matches!(command, Command::TtlWrite(TtlWrite::Set | TtlWrite::SetEx) | Command::Write(_)) {
                 self.stored.set(key);
                 self.stored_id = subject.id;
@@ -83,24 +85,32 @@ impl WriteObserver {
             }
         }
     }
+
+    #[cold]
+    fn action(&self, command: Command, request: &Request, key: &[u8]) -> Action {
+        let store = Store { is_indexed: self.member.names(key), wait_limit: self.wait_limit, ..Store::default() };
+        match command {
+            Command::TtlWrite(write) => {
+                let ttl = write.relative_ttl(request).and_then(|ttl| ttl.span(request));
+                // A TTL of centuries says no more than one of a year, and would overflow a moment.
+                let ttl = ttl.map(|ttl| ttl.min(Duration::from_hours(365 * 24)));
+                if !write.kind().stores() {
+                    return Action::Expire(ttl);
+                }
+                let value = if matches!(write, TtlWrite::Set | TtlWrite::SetNx) { 2 } else { 3 };
+                let is_flag = FLAGS.iter().any(|flag| request.arg_is(value, flag));
+                let holds_expiry = request.arg(value).is_some_and(ends_in_expiry);
+                Action::Store(Store { ttl, is_nx: write.is_nx(request), is_flag, holds_expiry, ..store })
+            }
+            Command::Remove(_) => Action::Delete,
+            Command::Counter => Action::Count,
+            _ => Action::Store(Store { is_script: command == Command::Script, ..store }),
+        }
+    }
 }
 
-#[cold]
-fn action(command: Command, request: &Request, is_indexed: bool) -> Action {
-    match command {
-        Command::TtlWrite(write) => {
-            let ttl = write.relative_ttl(request).and_then(|ttl| ttl.span(request));
-            // A TTL of centuries says no more than one of a year, and would overflow a moment.
-            let ttl = ttl.map(|ttl| ttl.min(Duration::from_hours(365 * 24)));
-            if !write.kind().stores() {
-                return Action::Expire(ttl);
-            }
-            let value = if matches!(write, TtlWrite::Set | TtlWrite::SetNx) { 2 } else { 3 };
-            let is_flag = FLAGS.iter().any(|flag| request.arg_is(value, flag));
-            Action::Store(Store { ttl, is_nx: write.is_nx(request), is_script: false, is_flag, is_indexed })
-        }
-        Command::Remove(_) => Action::Delete,
-        Command::Counter => Action::Count,
-        _ => Action::Store(Store { is_script: command == Command::Script, is_indexed, ..Store::default() }),
-    }
+/// Keyv stores `{"value":…,"expires":1798900000000}`, and takes the value for missing after that.
+fn ends_in_expiry(value: &[u8]) -> bool {
+    let envelope = value.strip_suffix(b"}").and_then(|rest| rest.split_last_chunk::<13>());
+    envelope.is_some_and(|(before, time)| before.ends_with(b"\"expires\":") && time.iter().all(u8::is_ascii_digit))
 }

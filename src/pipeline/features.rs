@@ -18,7 +18,7 @@ use crate::pool::Pool;
 use crate::renewal::Renewal;
 use crate::rules::{Guards, OutageChange, RuleSet, Rules};
 use crate::stampede::Stampede;
-use crate::traffic::{Stat, Traffic};
+use crate::traffic::Traffic;
 use crate::upstream::Supervisor;
 
 /// The time between turns of housekeeping. Each turn sweeps a few shards of each table.
@@ -49,8 +49,8 @@ impl Features {
         let mut rng = SmallRng::seed_from_u64(seed);
         let (hasher, guards) = (KeyHasher(rng.random()), Arc::<Guards>::default());
         let rules = Arc::new(Rules::from_pointee(RuleSet::new(rules, None)?));
-        let stampede = Arc::new(Stampede::new(supervisor.clone(), guards.clone(), rng.random()));
         let insight = Arc::new(Insight::new(hasher));
+        let stampede = Arc::new(Stampede::new(supervisor.clone(), guards.clone(), insight.clone(), rng.random()));
         let renewal = Renewal::new(supervisor.clone(), rules.clone(), guards.clone(), insight.clone(), rng.random());
         Ok(Self {
             clock: supervisor.clock,
@@ -73,6 +73,9 @@ impl Features {
         let old = self.rules.load_full();
         let new = RuleSet::new(rules, Some(&old))?;
         let is_changed = new.generation != old.generation;
+        if is_changed {
+            self.insight.rules_changed(&old, &new, &self.traffic);
+        }
         self.rules.store(Arc::new(new));
         if is_changed {
             self.local_cache.store.flush();
@@ -108,13 +111,13 @@ impl Features {
                 tokio::time::sleep(HOUSEKEEPING / reviews).await;
                 self.review_outages(self.clock.now());
             }
-            let (now, counters) = (self.clock.now(), &self.traffic.counters);
+            let now = self.clock.now();
             self.guards.sweep(now);
             self.renewal.sweep(turn, now);
             self.stampede.sweep(turn, now);
             self.local_cache.store.sweep(turn, now);
             self.pool.iter().for_each(|pool| pool.sweep(now));
-            self.insight.sweep(turn, &self.rules.load_full(), counters.get(Stat::Hit) + counters.get(Stat::Miss), now);
+            self.insight.sweep(turn, &self.rules.load_full(), self.traffic.reads(), now);
         }
     }
 }

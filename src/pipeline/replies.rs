@@ -183,6 +183,10 @@ impl ReplyObserver for Observer<'_> {
         }
     }
 
+    fn command_failed(&mut self, error: &[u8]) {
+        self.cx.features.traffic.command_failed(error);
+    }
+
     fn read_failed(&mut self, error: &[u8]) {
         self.cx.features.traffic.read_failed(error);
     }

@@ -117,6 +117,7 @@ impl Pipeline {
             }
             Command::Client if request.arg_is(1, "setinfo") && request.arg_is(2, "lib-name") => {
                 self.state.library = Library::named(request.arg(3).unwrap_or_default());
+                self.state.writes.wait_limit = Some(self.state.library.default_limit());
                 splice.pass(size);
             }
             Command::TtlWrite(_) | Command::Script

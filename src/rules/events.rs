@@ -29,6 +29,7 @@ events! {
         Filled "filled", Checked "checked", Promoted "promoted", TimedOut "timed_out", Interrupted "interrupted",
         Disconnected "disconnected", Full "full"
     }
+    "waited_seconds", "The time that those reads waited" { WaitedMillis }
     "leases" by "outcome", "Requests for the right to load a missing key" {
         LeaseWon "won", LeaseLost "lost", LeaseNeedless "key_exists", LeaseFailed "failed"
     }
@@ -36,19 +37,20 @@ events! {
     "jittered_writes", "Writes whose TTL was shortened" { Jittered }
     "local_hits", "Hits that were answered from the local cache" { LocalHit }
     "dry_run" by "action", "What a dry_run rule would have done" {
-        WouldRenew "renewal", WouldExtend "outage_extension", WouldElect "election", WouldLease "lease", WouldHold "hold",
+        WouldRenew "renewal", WouldExtend "outage_extension", WouldElect "election", WouldLease "lease", WouldHold "hold", WouldFill "hold_filled", WouldWaitInVain "hold_in_vain",
         WouldJitter "jitter", WouldAnswer "local_hit"
     }
     "loads_saved" by "cause", "Estimated database loads that the rule prevented" {
-        SavedByRenewal "renewal", SavedByHold "hold"
+        SavedByRenewal "renewal", SavedByRefresh "refresh", SavedByHold "hold"
     }
     "database_saved_seconds", "Estimated time that those loads would have taken" { SavedMillis }
     "stale_reads", "Estimated hits on values that had outlived their own TTL" { StaleRead }
     "staleness_seconds", "The sum over those hits of the time since the value's own TTL ran out" { StaleMillis }
     "dry_run_loads_saved" by "cause", "Estimated database loads that a dry_run rule would have prevented" {
-        WouldSaveByRenewal "renewal", WouldSaveByHold "hold"
+        WouldSaveByRenewal "renewal", WouldSaveByRefresh "refresh", WouldSaveByHold "hold"
     }
     "dry_run_database_saved_seconds", "Estimated time that those loads took" { WouldSaveMillis }
+    "dry_run_waited_seconds", "The time that reads would have waited" { WouldWaitMillis }
     "dry_run_stale_reads", "Estimated hits that would have got a value past its own TTL" { WouldBeStale }
     "dry_run_staleness_seconds", "The sum over those hits of the time past that TTL" { WouldBeStaleMillis }
 }

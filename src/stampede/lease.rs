@@ -339,7 +339,7 @@ fn finding(question: Question, answers: &Answers) -> Finding {
         (_, None) if answers.exists(last) => Finding::Persistent,
         (_, None) => Finding::Absent,
         (Question::Claim(_), Some(expiry)) if answers.is_won() => Finding::Won(expiry),
-        (Question::Claim(_), Some(_)) => Finding::Lost,
+        (Question::Claim(_), Some(expiry)) => Finding::Lost(expiry),
         (_, Some(expiry)) => Finding::Expiring(expiry),
     }
 }

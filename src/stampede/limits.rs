@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use strum::EnumCount;
 
 use crate::clock::Moment;
-use crate::config::Rule;
+use crate::config::{Rule, UNNAMED_WAIT_LIMIT};
 
 /// Reads that wait at one time, for each library.
 const MAX_WAITERS: usize = 16_384;
@@ -17,7 +17,7 @@ const MAX_WAITERS: usize = 16_384;
 const LOWERED_FOR: Duration = Duration::from_mins(5);
 
 /// Hardly any time-out is shorter. A client that leaves sooner has another reason, such as a half-close.
-const SHORTEST_TIMEOUT: Duration = Duration::from_millis(90);
+pub const SHORTEST_TIMEOUT: Duration = Duration::from_millis(90);
 
 /// A shorter wait, as for the answer about a lease, does not spoil the timing of a load.
 const BRIEF: Duration = Duration::from_millis(10);
@@ -54,9 +54,9 @@ impl Library {
     }
 
     /// Three quarters of its default time-out, and at most 4 s.
-    fn default_limit(self) -> Duration {
+    pub fn default_limit(self) -> Duration {
         Duration::from_millis(match self {
-            Self::Other => 750,
+            Self::Other => return UNNAMED_WAIT_LIMIT,
             Self::Glide => 187,
             Self::Jedis => 1500,
             Self::ThreeSeconds => 2250,
@@ -107,9 +107,7 @@ impl Limits {
     pub fn hung_up(&self, library: Library, waited: Duration, now: Moment) {
         let mut lowered = self.lowered[library as usize].lock();
         let limit = if now < lowered.until { lowered.limit } else { library.default_limit() };
-        if waited >= SHORTEST_TIMEOUT {
-            *lowered = Lowered { limit: limit.min(waited * 3 / 4), until: now + LOWERED_FOR };
-        }
+        *lowered = Lowered { limit: limit.min(waited * 3 / 4), until: now + LOWERED_FOR };
     }
 
     /// It is `None` if too many of the library's reads are waiting.

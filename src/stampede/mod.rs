@@ -22,6 +22,7 @@ mod limits;
 mod miss;
 mod recent;
 mod refresh;
+mod waits;
 
 use std::sync::Arc;
 
@@ -35,6 +36,7 @@ pub use refresh::{Candidate, Hit, Refill};
 use crate::clock::Moment;
 use crate::connection::WriteReply;
 use crate::context::{ClientContext, Key};
+use crate::insight::Insight;
 use crate::resp::WriteKind;
 use crate::rules::{Guards, RuleSet};
 use crate::upstream::{Supervisor, Workers};
@@ -42,7 +44,9 @@ use flight::FlightEvent;
 
 pub struct Stampede {
     pub refreshes: refresh::Refreshes,
+    pub waits: waits::Waits,
     guards: Arc<Guards>,
+    insight: Arc<Insight>,
     workers: Workers<lease::LeaseJob>,
     flights: flight::Flights,
     recent: recent::RecentMisses,
@@ -53,10 +57,12 @@ pub struct Stampede {
 }
 
 impl Stampede {
-    pub fn new(supervisor: Arc<Supervisor>, guards: Arc<Guards>, seed: u64) -> Self {
+    pub fn new(supervisor: Arc<Supervisor>, guards: Arc<Guards>, insight: Arc<Insight>, seed: u64) -> Self {
         Self {
             refreshes: Default::default(),
+            waits: Default::default(),
             guards,
+            insight,
             workers: Workers::new(supervisor),
             flights: Default::default(),
             recent: Default::default(),

@@ -1,8 +1,10 @@
 //! What an operator can see, and who may see key names.
 
 mod admin;
+mod costs;
 mod patterns;
 mod savings;
+mod suggestions;
 mod warnings;
 
 use rand::distr::{Distribution, weighted::WeightedIndex};
@@ -51,7 +53,6 @@ fn each_hot_key_shows_its_database_hit_ratio_and_rule_or_guard() {
         ["session:1", 2, 1.0, null, "session"],
     ]);
     assert_eq!(json!(shown), expected);
-    assert_eq!(hot["suggestions"], json!([]), "being read is no reason to be renewed");
 }
 
 #[test]
@@ -79,7 +80,7 @@ fn metrics_count_what_happened_and_name_no_key() {
 fn key_names_need_a_local_host_name_unless_that_is_lifted() {
     let redis = Redis::start();
     let (sidecar, open) = (Sidecar::start(&redis, ""), Sidecar::start(&redis, "--allow-remote-key-names"));
-    for path in ["GET /", "GET /hotkeys", "GET /status", "GET /patterns", "GET /explain?0,0,0,k"] {
+    for path in ["GET /", "GET /hotkeys", "GET /status", "GET /patterns", "GET /survey", "GET /explain?0,0,0,k"] {
         let hosts = [
             "LOCALHOST:9380",
             "127.0.0.1",

@@ -1,15 +1,16 @@
-//! Key patterns, and the rules that are suggested for them.
+//! Key patterns, and their kinds.
 
 use std::thread::sleep;
 
 use rand::seq::IteratorRandom;
 use serde_json::{Value, json};
 
+use super::suggestions::suggest;
 use crate::renewal::FOREVER;
 use crate::support::*;
 
 /// Sends each step for keys 1 to 4, where `#` stands for the number, with a load's time between steps.
-fn play(client: &mut Client, steps: &[&str]) {
+pub fn play(client: &mut Client, steps: &[&str]) {
     for step in steps {
         (1..=4).for_each(|number| _ = client.all(&step.replace('#', &number.to_string())));
         sleep(ms(10));
@@ -17,7 +18,7 @@ fn play(client: &mut Client, steps: &[&str]) {
 }
 
 /// Waits until all that the client has sent is digested.
-fn patterns(sidecar: &Sidecar, client: &mut Client) -> Value {
+pub fn patterns(sidecar: &Sidecar, client: &mut Client) -> Value {
     let mark = String::from_iter(('g'..='z').sample(&mut rand::rng(), 12));
     eventually("a further read is listed", || {
         client.must(&format!("GET {mark}"));
@@ -27,19 +28,13 @@ fn patterns(sidecar: &Sidecar, client: &mut Client) -> Value {
     found.into_iter().map(|found| (found["pattern"].as_str().unwrap().to_owned(), found)).collect()
 }
 
-fn suggest(sidecar: &Sidecar) -> String {
-    let (code, toml) = run(&mut keepwarm(&format!("suggest --admin {}", sidecar.admin)));
-    assert_eq!(code, 0, "{toml}");
-    toml
-}
-
 #[test]
-fn each_kind_of_key_gets_the_rule_that_is_safe_for_it() {
+fn each_kind_of_key_is_told_from_the_others() {
     let redis = Redis::start();
     let sidecar = Sidecar::start(&redis, "");
-    assert!(suggest(&sidecar).starts_with("# No rule to suggest yet"));
-    let kinds: [(&str, &[&str], &str, Option<bool>); 14] = [
-        ("shop:item:*", &["GET shop:item:#", "SET shop:item:# value EX 60"], "cache", Some(true)),
+    let kinds: [(&str, &[&str], &str); 15] = [
+        ("shop:item:*", &["GET shop:item:#", "SET shop:item:# value EX 60"], "cache"),
+        ("keyv:*", &["GET keyv:#", r#"SET keyv:# {"value":1,"expires":1798900000000} EX 60"#], "expiry_in_value"),
         (
             "shop:list:*",
             &[
@@ -47,45 +42,24 @@ fn each_kind_of_key_gets_the_rule_that_is_safe_for_it() {
                 "DEL shop:list:#; RPUSH shop:list:# a; RPUSH shop:list:# b; EXPIRE shop:list:# 60",
             ],
             "cache",
-            Some(true),
         ),
-        ("shop:page:*", &["GET shop:page:#", "SET shop:page:# value NX EX 60"], "cache", Some(true)),
-        ("q:*", &["GET q:#", "EVAL redis.call('setex',KEYS[1],60,'v') 1 q:#"], "tagged", Some(false)),
-        ("app:post:*", &["GET app:post:#", "ZADD app:tag 1 post:#; SETEX app:post:# 60 value"], "tagged", Some(false)),
-        ("app:news:*", &["GET app:news:#", "SETEX app:news:# 60 value; SADD app:tags news:#"], "tagged", Some(false)),
-        ("api:*", &["MULTI; TTL api:#; GET api:#; EXEC", "SET api:# value EX 60"], "ttl_read", Some(false)),
-        (
-            "shop:price:*",
-            &["GET shop:price:#", "SET shop:price:# value EX 60", "DEL shop:price:#"],
-            "invalidated",
-            Some(false),
-        ),
-        ("shop:item:*:busy", &["SET shop:item:#:busy me NX EX 10; GET shop:item:#:busy"], "lock", None),
-        ("shop:job:*", &["GET shop:job:#", "SET shop:job:# me NX EX 10", "DEL shop:job:#"], "lock", None),
-        ("shop:who:*", &["SETEX shop:who:# 20 ada; GET shop:who:#"], "state", None),
-        ("shop:tries:*", &["GET shop:tries:#", "SETEX shop:tries:# 20 0; INCR shop:tries:#"], "counter", None),
-        ("shop:sent:*", &["GET shop:sent:#", "SETEX shop:sent:# 20 1"], "marker", None),
-        ("shop:otp:*", &["GET shop:otp:#", "SETEX shop:otp:# 20 493817"], "guarded", None),
+        ("shop:page:*", &["GET shop:page:#", "SET shop:page:# value NX EX 60"], "cache"),
+        ("q:*", &["GET q:#", "EVAL redis.call('setex',KEYS[1],60,'v') 1 q:#"], "tagged"),
+        ("app:post:*", &["GET app:post:#", "ZADD app:tag 1 post:#; SETEX app:post:# 60 value"], "tagged"),
+        ("app:news:*", &["GET app:news:#", "SETEX app:news:# 60 value; SADD app:tags news:#"], "tagged"),
+        ("api:*", &["MULTI; TTL api:#; GET api:#; EXEC", "SET api:# value EX 60"], "ttl_read"),
+        ("shop:price:*", &["GET shop:price:#", "SET shop:price:# value EX 60", "DEL shop:price:#"], "invalidated"),
+        ("shop:item:*:busy", &["SET shop:item:#:busy me NX EX 10; GET shop:item:#:busy"], "lock"),
+        ("shop:job:*", &["GET shop:job:#", "SET shop:job:# me NX EX 10", "DEL shop:job:#"], "lock"),
+        ("shop:who:*", &["SETEX shop:who:# 20 ada; GET shop:who:#"], "state"),
+        ("shop:tries:*", &["GET shop:tries:#", "SETEX shop:tries:# 20 0; INCR shop:tries:#"], "counter"),
+        ("shop:sent:*", &["GET shop:sent:#", "SETEX shop:sent:# 20 1"], "marker"),
+        ("shop:otp:*", &["GET shop:otp:#", "SETEX shop:otp:# 20 493817"], "guarded"),
     ];
     let mut client = sidecar.client();
     kinds.iter().for_each(|(_, steps, ..)| play(&mut client, steps));
     let found = patterns(&sidecar, &mut client);
-    for (pattern, _, behaviour, renews) in kinds {
-        let found = &found[pattern];
-        assert_eq!(json!([found["behaviour"], found["suggestion"]["renews"]]), json!([behaviour, renews]), "{pattern}");
-    }
-
-    let toml = suggest(&sidecar);
-    assert!(
-        toml.contains("pattern = 'shop:item:*'\nexclude = ['shop:item:*:busy']") && toml.contains("max_keep = \"8m\""),
-        "{toml}"
-    );
-    let live = Sidecar::configured(&redis, &toml.replace("dry_run = true", ""));
-    for (pattern, .., renews) in kinds {
-        let rule = live.json(&format!("/explain?0,0,0,{}", pattern.replace('*', "1")))["rule"].to_string();
-        let expected = renews.map_or("none matches", |renews| if renews { "max_keep 8m" } else { "no renewal" });
-        assert!(rule.contains(expected), "{pattern}: {rule}");
-    }
+    kinds.iter().for_each(|(pattern, _, behaviour)| assert_eq!(found[pattern]["behaviour"], *behaviour, "{pattern}"));
 }
 
 #[test]
@@ -103,13 +77,12 @@ fn patterns_are_ranked_by_database_time_and_stampedes_are_listed() {
     let counts =
         ["reads", "misses", "loads", "duplicate_loads", "most_loaders"].map(|name| found[name].as_f64().unwrap());
     assert_eq!((counts, &found["ttl_seconds"]), ([8.0, 8.0, 8.0, 7.0, 8.0], &json!([300.0, 300.0])));
-    assert!(found["load_seconds"].as_f64() >= Some(0.3) && found["suggestion"]["saves_loads"] == 7.0, "{found}");
+    assert!(found["load_seconds"].as_f64() >= Some(0.3) && found["suggestion"]["saves_loads"] == 6.0, "{found}");
     let stampede = &sidecar.json("/patterns")["stampedes"][0];
     assert_eq!(json!([stampede["key"], stampede["loads"]]), json!(["user:7:report", 8]));
     let top = run(&mut keepwarm(&format!("top --admin {}", sidecar.admin))).1;
-    for text in [suggest(&sidecar), top] {
-        assert!(text.find("user:*:report").unwrap() < text.find("cheap:*").unwrap(), "{text}");
-    }
+    assert!(top.find("user:*:report").unwrap() < top.find("cheap:*").unwrap(), "{top}");
+    assert!(!suggest(&[&sidecar]).contains("cheap"));
 }
 
 #[test]
@@ -119,9 +92,9 @@ fn a_lock_among_keys_that_are_named_by_words_is_excluded() {
     let mut client = sidecar.client();
     let for_pages =
         |step: &str| String::from_iter(('g'..='z').map(|letter| step.replace('#', &format!("page:{letter}x"))));
-    client.must(&for_pages("GET #;"));
+    client.must(&for_pages("GET #;").repeat(3));
     sleep(ms(10));
-    client.must(&for_pages("SET # value EX 60;"));
+    client.must(&for_pages("SET # value EX 60;").repeat(3));
     eventually("the pages are one pattern", || sidecar.json("/patterns")["patterns"][0]["pattern"] == "page:*");
     client.must("SET page:rebuilding me NX EX 10; GET page:rebuilding");
     assert_eq!(patterns(&sidecar, &mut client)["page:*"]["suggestion"]["exclude"], json!(["page:rebuilding"]));
@@ -134,7 +107,7 @@ fn a_lock_among_keys_that_are_named_by_words_is_excluded() {
         client.must(&for_pages("SET # value EX 60;").repeat(5));
     }
     client.must(&String::from_iter(('q'..='v').map(|name| format!("SET page:{name}{name} me NX EX 10;"))));
-    assert_eq!(patterns(&sidecar, &mut client)["page:*"]["suggestion"]["renews"], false);
+    assert_eq!(patterns(&sidecar, &mut client)["page:*"]["behaviour"], "updated");
 }
 
 #[test]
@@ -143,14 +116,20 @@ fn a_live_rule_that_renews_the_wrong_keys_is_warned_of() {
     let sidecar = Sidecar::start(&redis, &format!("--hot shop:* {FOREVER}"));
     let mut client = sidecar.client();
     client.must("SET shop:demo:1 x EX 60; GET shop:demo:1");
-    play(
-        &mut client,
-        &["SETEX shop:who:# 20 ada; GET shop:who:#", "GET shop:item:#", "SET shop:item:# v EX 60; GET shop:item:#"],
-    );
-    eventually("it is logged", || sidecar.log().contains("Rule shop:* renews 'shop:who:*'"));
+    play(&mut client, &["GET shop:item:#", "SET shop:item:# v EX 60; GET shop:item:#"]);
+    // One stray counter, and a job that warms the cache, for keys with loads and for keys without.
+    client.must("INCR shop:item:9; INCR shop:visits:1; GET shop:visits:1");
+    for kind in ["item", "warm"] {
+        client.must(&String::from_iter((10..30).map(|n| format!("SET shop:{kind}:{n} v EX 60; GET shop:{kind}:{n};"))));
+    }
+    let mut logins = 0..;
+    eventually("it is logged", || {
+        client.must(&"SETEX shop:who:# 20 ada; GET shop:who:#".replace('#', &logins.next().unwrap().to_string()));
+        sidecar.log().contains("Rule shop:* renews 'shop:who:*'")
+    });
+    assert_eq!(patterns(&sidecar, &mut client)["shop:item:*"]["behaviour"], "cache");
     let warnings = sidecar.json("/status")["warnings"].to_string();
-    assert!(warnings.contains("'shop:who:*'") && !warnings.contains("shop:item"), "{warnings}");
-    assert!(!warnings.contains("shop:demo"), "{warnings}");
+    assert!(warnings.contains("'shop:who:*'") && warnings.matches("renews").count() == 1, "{warnings}");
 }
 
 #[test]

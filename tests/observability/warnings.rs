@@ -37,7 +37,7 @@ fn refusals_name_the_grant_one_at_a_time_and_end_with_it() {
     let mut client = sidecar.client();
     client.must("AUTH app pw");
     let steps = [
-        ("most of the application's reads: NOPERM", "app ~*"),
+        ("many of the application's commands: NOPERM", "app ~*"),
         ("as in ~item:*", "own ~*"),
         ("grant the user +pexpireat", "own +pexpireat"),
     ];
@@ -83,6 +83,74 @@ fn a_rule_without_effect_is_told_why_and_a_quiet_one_is_not_blamed() {
         status["warnings"].as_array().unwrap().len() == 3 && warnings(&sidecar).contains("3 more like this"),
         "{status}"
     );
+}
+
+#[test]
+fn a_rule_is_blamed_if_it_is_misspelled_repeats_another_or_covers_only_locks() {
+    let redis = Redis::start();
+    let rules = ["prodcut:*", "Product:*", "product:%", "product:*", "product:*", "job:*"];
+    let file = |rules: &[&str]| {
+        String::from_iter(rules.iter().map(|rule| format!("[[rule]]\nmax_keep = '1h'\npattern = '{rule}'\n")))
+    };
+    let sidecar = Sidecar::configured(&redis, &file(&rules));
+    let mut client = sidecar.client();
+    client.must(&String::from_iter((0..5).map(|job| format!("SET job:{job} me NX EX 9; GET job:{job};"))));
+    client.must(&"GET product:1;".repeat(2000));
+    let faults = || {
+        Vec::from_iter(
+            sidecar.json("/status")["rules"].as_array().unwrap().iter().map(|rule| rule["fault"].to_string()),
+        )
+    };
+    let misspelled = "thousands of other keys were read";
+    let causes = [misspelled, misspelled, misspelled, "null", "repeats the earlier rule", "only locks or counters"];
+    eventually("each has its cause", || faults().iter().zip(causes).all(|(fault, cause)| fault.contains(cause)));
+    sidecar.reload(&file(&["product:*"]));
+    assert_eq!(warnings(&sidecar), "[]");
+}
+
+/// Sends commands until there is such a warning, and then others until it has gone.
+#[track_caller]
+fn warns_until_cured(sidecar: &Sidecar, warning: &str, commands: &str, cure: impl FnOnce() -> &'static str) {
+    let is_warned = |commands| {
+        sidecar.client().all(commands);
+        warnings(sidecar).contains(warning)
+    };
+    eventually(warning, || is_warned(commands));
+    let commands = cure();
+    eventually("it ends", || !is_warned(commands));
+}
+
+#[test]
+fn a_wrong_password_is_warned_of() {
+    let redis = Redis::with("user app on >pw ~* +@all");
+    warns_until_cured(
+        &Sidecar::start(&redis, ""),
+        "login is missing or wrong",
+        "AUTH app typo",
+        || "AUTH app pw; GET k",
+    );
+}
+
+#[test]
+fn a_full_server_is_warned_of_although_it_answers_reads() {
+    let redis = Redis::with("maxmemory 1; maxmemory-policy noeviction");
+    warns_until_cured(&Sidecar::start(&redis, ""), "writes: OOM", "MGET a b c d e f; SET k v", || {
+        redis.client().must("CONFIG SET maxmemory 0");
+        "GET k; SET k v"
+    });
+}
+
+#[test]
+fn a_client_that_knows_no_cluster_and_a_node_that_is_frozen_are_warned_of() {
+    let Cluster(nodes) = &Cluster::start("cluster-node-timeout 60000");
+    let sidecar = Sidecar::start(&nodes[0], "");
+    warns_until_cured(&sidecar, "must be in Cluster mode", "GET a; GET b; GET c", || "GET b");
+    nodes[1].process.signal(Signal::STOP);
+    let frozen = format!("The node 127.0.0.1:{} cannot be reached: it does not answer", nodes[1].port);
+    warns_until_cured(&sidecar, &frozen, "GET b", || {
+        nodes[1].process.signal(Signal::CONT);
+        "GET b"
+    });
 }
 
 #[test]

@@ -26,7 +26,7 @@ pub use tokens::round;
 /// Far longer than anything takes, even on a busy machine.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub fn ms(millis: u64) -> Duration {
+pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 

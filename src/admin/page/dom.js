@@ -52,7 +52,7 @@ function isSelected(node) {
 
 /**
  * Fills a list with a row for each item. While the reader is using the list, each row keeps its item and its
- * place, and new items go last.
+ * place, and new items go last. Pointing counts as use only where there is something to click.
  * @template T
  * @param {HTMLElement} list
  * @param {T[]} items
@@ -62,14 +62,14 @@ function isSelected(node) {
 export function fillSteadily(list, items, identify, draw) {
   const rows = new Map(items.map((item) => [identify(item), draw(item)]));
   rows.forEach((row, id) => row.setAttribute("data-id", id));
-  const isInUse = list.matches(":hover, :focus-within, :has([open])") || isSelected(list);
+  const isInUse = list.matches(":hover:has(summary), :focus-within, :has([open])") || isSelected(list);
   const kept = (isInUse ? [...list.children] : []).map((old) => {
     const id = old.getAttribute("data-id") ?? "";
     const row = rows.get(id) ?? old.cloneNode(true);
     rows.delete(id);
     return row;
   });
-  fill(list, [...kept, ...rows.values()].slice(0, Math.max(kept.length, items.length)));
+  fill(list, [...kept, ...rows.values()].slice(0, Math.max(kept.length, 2 * items.length)));
 }
 
 /** @param {string} text @param {string} tone */

@@ -1,11 +1,12 @@
 // Polls /status and draws it.
 
+import { balanceCards } from "./balance.js";
 import { CHART_SECONDS, CHARTS, chartCard } from "./charts.js";
 import { byId, element, fill, fillSteadily, tag } from "./dom.js";
 import { duration, plural } from "./format.js";
 import { keyRow, stampedeItem } from "./keys.js";
-import { copyRule, patternItem } from "./patterns.js";
-import { ruleItem, savingsCards } from "./rules.js";
+import { copyRule, howToUse, patternItem } from "./patterns.js";
+import { ruleItem } from "./rules.js";
 import { fetchStatus } from "./status.js";
 
 /** @import { Route, Status } from "./status.js" */
@@ -41,7 +42,8 @@ function draw(polls) {
   const noRules = element("li", { class: "faint" }, "No rules: keepwarm only relays and observes.");
   const allRules = live.rules + dry_run.rules;
   drawState(status);
-  fill(byId("savings"), savingsCards(status));
+  fill(byId("savings"), balanceCards(status));
+  setText("how-to-use", howToUse(status));
   fillSteadily(byId("patterns"), patterns, ({ db, pattern }) => `${db} ${pattern}`, patternItem);
   fill(byId("charts"), CHARTS.map((chart) => chartCard(chart, polls)));
   fillSteadily(byId("keys"), hot, ({ db, key }) => `${db} ${key}`, (key) => keyRow(key, hot[0].rate));

@@ -8,6 +8,7 @@ pub fn file(path: &str) -> Option<(&'static str, &'static str)> {
         "/" => ("text/html; charset=utf-8", include_str!("index.html")),
         "/page/style.css" => ("text/css; charset=utf-8", include_str!("style.css")),
         "/page/main.js" => (SCRIPT, include_str!("main.js")),
+        "/page/balance.js" => (SCRIPT, include_str!("balance.js")),
         "/page/charts.js" => (SCRIPT, include_str!("charts.js")),
         "/page/dom.js" => (SCRIPT, include_str!("dom.js")),
         "/page/format.js" => (SCRIPT, include_str!("format.js")),

@@ -3,11 +3,28 @@
 import { element, figure, tag } from "./dom.js";
 import { duration, short } from "./format.js";
 
-/** @import { Pattern } from "./status.js" */
+/** @import { Pattern, Status } from "./status.js" */
+
+/** What to do with the suggestions, or that there are none. @param {Status} status */
+export function howToUse({ patterns, reads_rules_from_file }) {
+  if (patterns.some(({ suggestion }) => suggestion)) {
+    const where = reads_rules_from_file
+      ? "Add a copied rule to the --config file, which keepwarm rereads by itself."
+      : "Save a copied rule as keepwarm.toml, and restart with --config keepwarm.toml and without --hot.";
+    return `${where} It starts as a dry run, which only predicts its effect.`;
+  }
+  if (patterns.some(({ rule }) => rule !== null)) return "No further rule would help so far.";
+  return patterns.some(({ loads }) => loads >= 3) ? "So far, keepwarm would not help here." : "";
+}
+
+/** @param {NonNullable<Pattern["suggestion"]>} suggestion */
+const saving = ({ saves_loads, renewal_saves_loads }) =>
+  `The rule would have saved ${short(saves_loads)} loads`
+  + (renewal_saves_loads === null ? "." : `, and renewal ${short(renewal_saves_loads)} more.`);
 
 /** @param {Pattern} pattern */
 function verdict({ rule, suggestion }) {
-  if (suggestion) return suggestion.renews ? tag("renew and protect", "green") : tag("protect only", "blue");
+  if (suggestion) return tag("rule suggested", "green");
   return rule === null ? tag("no rule", "faint") : tag("has a rule", "warm");
 }
 
@@ -32,7 +49,7 @@ export function patternItem(pattern) {
   const { suggestion, db } = pattern;
   const advice = suggestion
     ? element("details", {},
-      element("summary", {}, `${pattern.advice} The rule would have saved ${short(suggestion.saves_loads)} loads.`),
+      element("summary", {}, `${pattern.advice} ${saving(suggestion)}`),
       element("pre", {}, suggestion.toml))
     : element("small", {}, pattern.advice);
   // Plain HTTP from another host has no clipboard.

@@ -2,12 +2,10 @@
 
 /**
  * @typedef {Record<string, number>} Counts Named as the metrics are: `renewals`, or `holds.filled`.
- * @typedef {{
- *   name: string, summary: string, dry_run: boolean, counts: Counts, max_staleness: number, fault: ?string,
- * }} Rule
- * @typedef {{rules: number, counts: Counts, max_staleness: number}} Totals
+ * @typedef {{name: string, summary: string, dry_run: boolean, counts: Counts, fault: ?string}} Rule
+ * @typedef {{rules: number, counts: Counts, added_loads: number, commands: number, max_staleness: number}} Totals
  * @typedef {{key: string, db: number, rate: number, hit_ratio: number, rule: ?string, guard: ?string}} HotKey
- * @typedef {{renews: boolean, saves_loads: number, toml: string}} Suggestion
+ * @typedef {{saves_loads: number, renewal_saves_loads: ?number, toml: string}} Suggestion
  * @typedef {{
  *   pattern: string, db: number, behaviour: string, advice: string, reads: number, misses: number, loads: number,
  *   duplicate_loads: number, most_loaders: number, load_seconds: ?number, database_seconds: number,
@@ -17,9 +15,9 @@
  * @typedef {{node: string, port: number}} Route
  * @typedef {{
  *   version: string, config_hash: string, listen: string, upstream: string, server_fault: ?string, uptime: number,
- *   draining: boolean, connections: number, hits: number, misses: number, own_commands: number,
+ *   draining: boolean, connections: number, hits: number, misses: number, held_reads: number,
  *   bytes_to_server: number, bytes_to_client: number, live: Totals, dry_run: Totals, rules: Rule[], routes: Route[],
- *   hot: HotKey[], patterns: Pattern[], stampedes: Stampede[], warnings: string[],
+ *   hot: HotKey[], patterns: Pattern[], stampedes: Stampede[], warnings: string[], reads_rules_from_file: boolean,
  * }} Status
  */
 

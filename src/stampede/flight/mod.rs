@@ -23,6 +23,7 @@ pub use timing::Familiarity;
 
 use super::Stampede;
 use super::lease::{Asker, Expiry, Question, ROUNDING};
+use super::waits::count_imagined;
 use crate::clock::Moment;
 use crate::context::{KeyId, UpstreamKey};
 use crate::resp::Read;
@@ -49,8 +50,28 @@ pub enum Verdict {
 
 struct Waiter {
     verdict: OnceLock<Verdict>,
-    waker: Waker,
+    audience: Audience,
     kind: Read,
+}
+
+/// Who learns of a waiter's verdict.
+enum Audience {
+    Connection(Waker),
+    /// In a dry run the reader has had its miss already, and its wait is only counted.
+    Counters {
+        sent: Moment,
+        limit: Duration,
+    },
+}
+
+impl Waiter {
+    fn announce(&self, rule: &ActiveRule, now: Moment) {
+        match (&self.audience, self.verdict.get()) {
+            (Audience::Connection(waker), _) => waker.wake_by_ref(),
+            (&Audience::Counters { sent, limit }, Some(&verdict)) => count_imagined(rule, verdict, now - sent, limit),
+            (Audience::Counters { .. }, None) => {}
+        }
+    }
 }
 
 /// One reader's place in a flight. Dropping it leaves the flight.
@@ -183,7 +204,7 @@ impl Stampede {
         if matches!(action, Some(Action::GiveUp | Action::Fill { .. })) {
             self.flights.remove(flight);
         }
-        told.iter().for_each(|waiter| waiter.waker.wake_by_ref());
+        told.iter().for_each(|waiter| waiter.announce(&flight.rule, now));
         flight.changed.notify_one();
         let question = match action {
             // The lease must be gone when the turn ends, or its holder could not take it again.
@@ -193,8 +214,11 @@ impl Stampede {
             Some(Action::Elect) => Some(Question::Elect),
             _ => finished_lease.map(Question::IsOurs),
         };
-        if let Some(question) = question {
-            self.ask(Asker::Flight(flight.clone()), question, now);
+        match question {
+            // A dry run asks nothing. Every reader loads, so this sidecar sees a write.
+            Some(_) if flight.rule.config.dry_run => self.advance(flight, FlightEvent::Failed, now),
+            Some(question) => self.ask(Asker::Flight(flight.clone()), question, now),
+            None => {}
         }
     }
 

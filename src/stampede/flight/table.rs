@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 
 use super::state::{FlightEvent, FlightState, Phase, Scope, Shape};
 use super::timing::{Familiarity, Timing};
-use super::{Crew, Flight, Seat, Verdict, Waiter};
+use super::{Audience, Crew, Flight, Seat, Verdict, Waiter};
 use crate::clock::Moment;
 use crate::context::{ClientContext, KeyId};
 use crate::resp::Read;
@@ -34,6 +34,9 @@ const SHARDS: usize = 64;
 /// Flights at one time, in about 8 MB with their tasks. Keys without recent hits get half, so that no flood of them
 /// keeps a hot key out.
 const MAX_FLIGHTS: usize = 8192;
+
+/// Readers that a dry run follows in one flight.
+const MAX_IMAGINED_WAITERS: usize = 1024;
 
 /// By the key in its database on any node, since a replica's readers wait for a write to its primary.
 #[derive(Default)]
@@ -69,26 +72,26 @@ impl Stampede {
         }
         let timing = Timing::new(reader.limit, rule.loads.usual(), miss.familiarity);
         let recent = self.recent.consult(id, timing.due, now);
-        if rule.config.dry_run {
-            count_dry_run(miss, recent);
-            return None;
-        }
         let flight = self.flight_for(id, miss, reader, timing, recent, now)?;
-        let waiter = Arc::new(Waiter { verdict: OnceLock::new(), waker: reader.waker.clone(), kind: miss.kind });
-        let seat = Seat { flight: flight.clone(), waiter: waiter.clone() };
+        let (audience, is_real) = match rule.config.dry_run {
+            true => (Audience::Counters { sent: reader.sent, limit: reader.limit }, false),
+            false => (Audience::Connection(reader.waker.clone()), true),
+        };
+        let waiter = Arc::new(Waiter { verdict: OnceLock::new(), audience, kind: miss.kind });
+        let seat = is_real.then(|| Seat { flight: flight.clone(), waiter: waiter.clone() });
         if recent == Recent::Removed {
             waiter.verdict.get_or_init(|| Verdict::Load { is_takeover: false });
-            return Some(seat);
+            return seat;
         }
         let mut crew = flight.crew.lock();
-        if crew.state.phase == Phase::Ended {
+        if crew.state.phase == Phase::Ended || (!is_real && crew.waiters.len() >= MAX_IMAGINED_WAITERS) {
             return None;
         }
         crew.waiters.push_back(waiter);
         crew.last_sent = crew.last_sent.max(reader.sent);
         drop(crew);
         self.advance(&flight, FlightEvent::Joined, now);
-        Some(seat)
+        seat
     }
 
     /// The key's flight. One is started if the miss calls for it, and there is room.
@@ -124,8 +127,11 @@ impl Stampede {
         flights.insert(id, flight.clone());
         drop(flights);
         let is_queued = matches!(state.phase, Phase::Queued { .. });
-        if is_queued && miss.rule.load_slots.as_ref().is_some_and(|slots| slots.available_permits() == 0) {
-            miss.rule.count(Event::QueuedLoad);
+        let (rule, is_known) = (&miss.rule, miss.familiarity == Familiarity::Known);
+        if rule.config.dry_run && rule.config.stampede_protection && is_known {
+            rule.count(Event::WouldLease);
+        } else if is_queued && rule.load_slots.as_ref().is_some_and(|slots| slots.available_permits() == 0) {
+            rule.count(Event::QueuedLoad);
         }
         tokio::spawn(self.clone().drive(flight.clone()));
         Some(flight)
@@ -135,7 +141,7 @@ impl Stampede {
 /// How the key's flight starts. It is `None` for a miss that nobody is likely to share.
 fn first_state(miss: &Miss, timing: Timing, recent: Recent, now: Moment) -> Option<FlightState> {
     let (rule, is_known) = (&miss.rule.config, miss.familiarity == Familiarity::Known);
-    let scope = if rule.stampede_protection && is_known { Scope::Fleet } else { Scope::Sidecar };
+    let scope = if rule.stampede_protection && is_known && !rule.dry_run { Scope::Fleet } else { Scope::Sidecar };
     let shape = match miss.kind {
         Read::Get | Read::MGet | Read::GetAndExpire => Shape::String,
         Read::Part => Shape::Part,
@@ -147,15 +153,5 @@ fn first_state(miss: &Miss, timing: Timing, recent: Recent, now: Moment) -> Opti
         Recent::Removed => Some(state.loading_since(now)),
         Recent::Nothing if rule.max_loads.is_some() => Some(state.queued()),
         Recent::Nothing => is_known.then_some(state),
-    }
-}
-
-fn count_dry_run(miss: &Miss, recent: Recent) {
-    match recent {
-        Recent::Loading { .. } => miss.rule.count(Event::WouldHold),
-        Recent::Nothing if miss.rule.config.stampede_protection && miss.familiarity == Familiarity::Known => {
-            miss.rule.count(Event::WouldLease);
-        }
-        Recent::Nothing | Recent::Removed => {}
     }
 }

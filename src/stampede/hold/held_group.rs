@@ -13,7 +13,7 @@ use crate::resp::Found;
 use crate::rules::{ActiveRule, Event};
 use crate::stampede::Miss;
 use crate::stampede::flight::{Reader, Seat, Verdict};
-use crate::stampede::limits::WaitPermit;
+use crate::stampede::limits::{SHORTEST_TIMEOUT, WaitPermit};
 
 /// The most keys that one group waits for. It is repeated with any others too.
 const MAX_SEATS: usize = 128;
@@ -182,10 +182,14 @@ impl HeldGroup {
 
     fn count(&self, cx: &HoldContext, wait: &Wait, how: Event) {
         let waited = cx.now - self.sent;
-        wait.rule.count(how);
+        cx.stampede.waits.count(&wait.rule, how, waited);
         cx.stampede.limits.wait_ended(waited, cx.now);
-        if how == Event::Disconnected {
+        if how == Event::Disconnected && waited >= SHORTEST_TIMEOUT {
             cx.stampede.limits.hung_up(cx.library, waited, cx.now);
+            cx.stampede.workers.supervisor.warn(format!(
+                "readers of rule {} hang up while they wait for a load: set hold_misses below the client's time-out",
+                wait.rule.name
+            ));
         }
         let (key, waited_ms) = (self.misses[0].key().bytes, waited.as_millis() as u64);
         tracing::debug!(key = printable(key), rule = wait.rule.name, waited_ms, "wait ended: {}", how.describe());

@@ -23,6 +23,7 @@ use super::lease::{Asker, Expiry, Question};
 use crate::clock::Moment;
 use crate::config::Keep;
 use crate::context::{ClientContext, Key, KeyId, UpstreamKey};
+use crate::insight::Subject;
 use crate::rules::{ActiveRule, Event};
 
 /// How soon a key is asked about again if it was absent, or the server did not answer.
@@ -70,6 +71,10 @@ impl Candidate {
         let (id, reader) = (client.in_db(key), client.on_node(key));
         Self { key: key.bytes.into(), upstream: client.upstream().clone(), rule, hash: key.hash, id, reader }
     }
+
+    fn key(&self) -> Key<'_> {
+        Key { bytes: &self.key, hash: self.hash }
+    }
 }
 
 /// What the server said about a candidate.
@@ -80,7 +85,7 @@ pub enum Finding {
     /// It expires, and nobody has asked for its lease.
     Expiring(Expiry),
     Won(Expiry),
-    Lost,
+    Lost(Expiry),
     Failed,
 }
 
@@ -104,8 +109,8 @@ impl Stampede {
         let next_look = match finding {
             Finding::Absent | Finding::Failed => now + RETRY,
             Finding::Persistent => now + LONGEST_PAUSE,
-            Finding::Lost => {
-                rule.count(Event::Lost);
+            Finding::Lost(expiry) => {
+                self.count_refresh(candidate, Event::Lost, expiry, now);
                 now + turn
             }
             Finding::Expiring(expiry) | Finding::Won(expiry) => {
@@ -114,14 +119,16 @@ impl Stampede {
                 match finding {
                     _ if ttl > stretch => expiry.earliest.before(stretch).min(now + LONGEST_PAUSE),
                     Finding::Won(_) => {
-                        rule.count(Event::Won);
+                        self.count_refresh(candidate, Event::Won, expiry, now);
                         // A reader that comes later would still be loading when the next is given a try.
                         self.refreshes.wins.add(candidate, expiry, now + turn.saturating_sub(rule.loads.usual()));
                         now + turn
                     }
                     _ if !self.may_refresh(candidate, stretch, now) => expiry.latest,
                     _ if rule.config.dry_run => {
-                        rule.count(Event::WouldElect);
+                        self.count_refresh(candidate, Event::WouldElect, expiry, now);
+                        // Nobody would have waited for the expiry that is now to come.
+                        self.cool_offs.begin(candidate.id, now);
                         expiry.latest
                     }
                     _ => return self.ask(Asker::Refresh(candidate.clone()), Question::Claim(turn), now),
@@ -131,11 +138,20 @@ impl Stampede {
         busy.look_again(candidate.id, next_look);
     }
 
+    fn count_refresh(&self, candidate: &Candidate, event: Event, expiry: Expiry, now: Moment) {
+        candidate.rule.count(event);
+        self.insight.refresh_began(
+            Subject::new(candidate.upstream.db, candidate.key()),
+            event,
+            expiry.earliest - now,
+            now,
+        );
+    }
+
     fn may_refresh(&self, candidate: &Candidate, stretch: Duration, now: Moment) -> bool {
-        let key = Key { bytes: &candidate.key, hash: candidate.hash };
         let can_end_in_time = candidate.rule.loads.measured().is_none_or(|usual| usual < stretch);
         // During an outage each refresh would be a failed request.
-        can_end_in_time && !candidate.rule.is_in_outage() && self.may_hide(key, now)
+        can_end_in_time && !candidate.rule.is_in_outage() && self.may_hide(candidate.key(), now)
     }
 
     /// Whether a reader may be told that the key is missing although it exists.
