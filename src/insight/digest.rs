@@ -184,7 +184,7 @@ impl Digest {
             }
             (Action::Hit, _) => self.savings.hit(case, sampler.is_chosen(id)),
             (Action::Sampled { is_hit: true }, _) => return self.savings.sampled_hit(case, per_sample),
-            (Action::Refresh(event, left), _) => return self.savings.refresh_began(case, event, left),
+            (Action::Refresh(event, lived), _) => return self.savings.refresh_began(case, event, lived),
             (Action::Checked(event, before, after), _) => {
                 self.savings.checked(case, event, before, after);
                 history.useful_until = history.useful_until.max(at + after);

@@ -118,9 +118,9 @@ impl Insight {
         self.decided(subject, rule, Event::MissGiven, None, now);
     }
 
-    /// An early refresh of a key with so much of its TTL `left` was won or lost, or in a dry run would have been.
-    pub fn refresh_began(&self, subject: Subject, event: Event, left: Duration, now: Moment) {
-        self.sampler.follow(subject, || Action::Refresh(event, left), now);
+    /// An early refresh of a value that has `lived` this share of its life was won or lost, or in a dry run would have been.
+    pub fn refresh_began(&self, subject: Subject, event: Event, lived: f64, now: Moment) {
+        self.sampler.follow(subject, || Action::Refresh(event, lived), now);
     }
 
     /// Something was decided for a key. `ttls` are the milliseconds that it had left before and after.

@@ -74,8 +74,8 @@ pub enum Action {
     Index,
     /// Renewal has checked the key. These are its TTLs before and after.
     Checked(Event, Duration, Duration),
-    /// An early refresh begins, here or on another sidecar, with this much of the TTL left.
-    Refresh(Event, Duration),
+    /// An early refresh begins, here or on another sidecar, when the value has had this share of its life.
+    Refresh(Event, f64),
 }
 
 pub struct Observation {

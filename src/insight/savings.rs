@@ -150,13 +150,12 @@ impl Savings {
         }
     }
 
-    /// An early refresh begins with so much of the TTL `left`. Under renewal, the shadow accounts for it.
-    pub fn refresh_began(&mut self, case: &mut Case, event: Event, left: Duration) {
+    /// An early refresh begins once the value has had this share of its life, which is its `worth` beside an expiry.
+    /// Under renewal, the shadow accounts for it.
+    pub fn refresh_began(&mut self, case: &mut Case, event: Event, worth: f64) {
         if case.rule.config.max_keep != Keep::Never {
             return;
         }
-        let Some(ttl) = case.ttl.filter(|&ttl| ttl > left) else { return };
-        let worth = 1.0 - left.div_duration_f64(ttl + case.usage.load_time().unwrap_or_default());
         if event == Event::WouldElect {
             case.life.next_refresh = Some(worth);
             return;

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 import redis
-from test_clients import HERE
+from test_clients import HERE, metric
 from test_recipes import RECIPES, url
 
 #: The TTL and the time of a load in seconds, reads a second, and for how long.
@@ -81,7 +81,8 @@ def test_a_busy_key_is_reloaded_before_it_expires_and_is_never_stale(start_redis
     sidecar = start_sidecar(behind, "--config", tmp_path / "recipe.toml")
     with ThreadPoolExecutor() as threads:
         direct, protected = threads.map(run, [SHOPS[name]] * 2, [alone, behind], [alone, sidecar], [TRAFFIC] * 2)
-    print(f"direct: {direct}\nprotected: {protected}")
+    saved, claimed = len(direct.loads) - len(protected.loads), metric(sidecar, "loads_saved")
+    print(f"direct: {direct}\nprotected: {protected}\n{saved} loads saved, and {claimed:.0f} claimed")
 
     assert direct.lapses >= 1 and protected.expiries >= 2
     # A busy machine may make a refresh late, but not most of them.
@@ -90,3 +91,4 @@ def test_a_busy_key_is_reloaded_before_it_expires_and_is_never_stale(start_redis
     assert protected.oldest <= TRAFFIC["ttl"] + ROUNDING
     # Each write sets a TTL, and nothing else does.
     assert protected.events.count("expire") == protected.events.count("set")
+    assert saved / 2 <= claimed <= saved * 1.5

@@ -109,9 +109,9 @@ def test_every_metric_and_label_is_documented(metrics):
 
 def test_the_manual_shows_the_fields_of_patterns_and_hotkeys(sidecar):
     client = redis.Redis(port=sidecar.port)
-    client.mget(["report:1"] * 3)
+    client.mget(["report:1"] * 4)
     time.sleep(0.01)
-    for _ in range(3):
+    for _ in range(4):
         client.set("report:1", "figures", ex=60)
 
     def filled(path):

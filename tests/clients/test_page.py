@@ -3,13 +3,16 @@
 import json
 import shutil
 import signal
+import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import redis
 from conftest import eventually
+from test_clients import metric
 
 RULE = ("--hot", "product:*", "--max-keep", "1h")
 
@@ -70,7 +73,7 @@ def read_until(client, keys, condition):
     return eventually(lambda: client.mget(keys) and condition())
 
 
-def load(client, key, loaders=3, seconds=0.01, **expiry):
+def load(client, key, loaders=4, seconds=0.01, **expiry):
     """Several readers miss a key, and each writes it."""
     client.mget([key] * loaders)
     time.sleep(seconds)
@@ -133,7 +136,8 @@ def test_a_rule_that_never_matched_is_mended_by_pasting_the_suggestion(page, sta
     [warning] = read_until(client, [":1:product:1"], lambda: page.keys() and page.texts("#warnings li"))
     assert "product:* has covered no key" in warning
     assert ":1:product:1" in warning
-    assert page.texts("#patterns code, #patterns .tag") == [":1:product:*", "renew and protect"]
+    assert page.texts("#patterns code, #patterns .tag") == [":1:product:*", "rule suggested"]
+    assert "--config file, which keepwarm rereads" in page.texts("#how-to-use")[0]
     assert page.texts("#stampedes code") == [":1:product:1"]
 
     page.call("click", "#patterns button")
@@ -145,6 +149,7 @@ def test_a_rule_that_never_matched_is_mended_by_pasting_the_suggestion(page, sta
     assert page.texts("#rules .tag") == ["dry run"]
     assert page.texts("#patterns button, #saved") == []
     assert "database loads" in page.figures("#predicted")
+    assert "readers waited" in page.figures("#predicted-cost")
 
 
 def test_each_rule_shows_its_effect(page, start_redis, start_sidecar, tmp_path):
@@ -168,14 +173,79 @@ def test_each_rule_shows_its_effect(page, start_redis, start_sidecar, tmp_path):
     assert not {"renewed", "jittered", "answered locally"} & set(dry)
 
 
-def test_savings_come_first(page, start_redis, start_sidecar):
+def test_savings_and_costs_come_first(page, start_redis, start_sidecar):
     sidecar = start_sidecar(start_redis(), "--hot", "product:*", "--max-keep", "forever", "--renew-below", "1h")
     client = redis.Redis(port=sidecar.port)
     page.open(sidecar)
     load(client, "product:1", loaders=1, px=400)
     read_until(client, ["product:1"], lambda: page.figures("#saved")["database loads"] != "0")
-    assert not {"0", "0 s"} & set(page.figures("#saved").values())
-    assert page.each("main section", "node.id")[0] == "saved"
+    read_until(client, ["product:1"], lambda: page.figures("#cost")["stalest value"] != "0 s")
+    assert not {"0", "0 s"} & {*page.figures("#saved").values(), page.figures("#cost")["Redis commands"]}
+    assert page.each("main section", "node.id")[:2] == ["saved", "cost"]
+
+
+def test_each_sidecar_of_a_fleet_shows_its_own_waits_and_hang_ups(page, start_redis, start_sidecar):
+    server = start_redis()
+    flags = ("--hot=product:*", "--max-keep=0s", "--stampede-protection", "--hold-misses=1m")
+    sidecars = [start_sidecar(server, *flags) for _ in range(3)]
+    loader, patient, hasty = (redis.Redis(port=sidecar.port, socket_timeout=None) for sidecar in sidecars)
+    for client in loader, patient, hasty:
+        client.mget("product:2", "product:3")
+    # With such slow loads, no other reader takes over while the page is read.
+    time.sleep(5)
+    for client in loader, patient, hasty:
+        client.mset({"product:1": "old", "product:2": "old", "product:3": "old"})
+        client.get("product:1")
+    loader.delete("product:1")
+    assert loader.get("product:1") is None
+
+    with ThreadPoolExecutor() as threads:
+        waiters = [threads.submit(patient.get, "product:1") for _ in range(3)]
+        with socket.create_connection(("127.0.0.1", sidecars[2].port)) as impatient:
+            impatient.sendall(b"GET product:1\r\n")
+            page.open(sidecars[1])
+            eventually(lambda: page.figures("#cost")["waiting now"] == "3")
+            time.sleep(0.1)
+        loader.set("product:1", "new")
+        assert sorted(str(waiter.result()) for waiter in waiters) == ["None", "b'new'", "b'new'"]
+
+    eventually(lambda: page.figures("#saved")["database loads"] == "2")
+    cost = page.figures("#cost")
+    assert [cost[name] for name in ["readers waited", "in vain", "hung up", "waiting now"]] == ["3", "0", "0", "0"]
+    assert (cost["mean wait"] != "0 s", page.texts("#state")) == (True, ["live"])
+    page.open(sidecars[2])
+    assert (page.figures("#cost")["hung up"], page.texts("#state")) == ("1", ["1 warning"])
+    assert "hang up" in page.texts("#warnings li")[0]
+
+
+def test_above_the_sampling_limit_a_new_hottest_key_appears_under_the_pointer(page, start_redis, start_sidecar):
+    sidecar = start_sidecar(start_redis())
+    client = redis.Redis(port=sidecar.port)
+    keys = [f"item:{number}" for number in range(150)]
+    client.mset(dict.fromkeys([*keys, "item:9999"], "value"))
+    page.open(sidecar)
+    read_until(client, keys * 100, lambda: len(page.keys()) == 100)
+    page.call("hover", "#keys tr")
+    read_until(client, keys * 50 + ["item:9999"] * 7500, lambda: next(iter(page.keys())) == "item:9999")
+
+    def figures_agree():
+        reads = metric(sidecar, "reads")
+        shown = float(page.figures("#patterns")["reads"].replace("k", "e3").replace("M", "e6"))
+        return reads > 50_000 and shown == pytest.approx(reads, rel=0.1)
+
+    eventually(figures_agree)
+
+
+def test_without_a_file_or_a_saving_the_page_says_what_to_do(page, start_redis, start_sidecar):
+    sidecar = start_sidecar(start_redis())
+    client = redis.Redis(port=sidecar.port)
+    for number in range(3):
+        load(client, f"post:{number}", loaders=1)
+    page.open(sidecar)
+    eventually(lambda: page.texts("#how-to-use") == ["So far, keepwarm would not help here."])
+    assert page.texts("#patterns button") == []
+    load(client, "report:1")
+    eventually(lambda: "restart with --config" in page.texts("#how-to-use")[0])
 
 
 def test_patterns_keep_their_place_focus_and_selection_while_in_use(page, start_redis, start_sidecar):
@@ -240,7 +310,8 @@ def test_an_outage_is_shown_until_the_sidecar_answers_again(page, start_redis, s
 
 def test_long_keys_and_many_rules_fit_any_width_in_light_and_dark(page, start_redis, start_sidecar, tmp_path):
     config = tmp_path / "keepwarm.toml"
-    config.write_text("".join(f'[[rule]]\npattern = "{"r" * 90}{n}:*"\nmax_keep = "1h"\n' for n in range(40)))
+    settings = 'max_keep = "1h"\ndry_run = true\n'
+    config.write_text("".join(f'[[rule]]\npattern = "{"r" * 90}{n}:*"\n{settings}' for n in range(40)))
     sidecar = start_sidecar(start_redis(), "--config", config)
     keys = ["k" * 150 + ":" + "1" * 800, "r" * 90 + "7:1"]
     page.open(sidecar)
@@ -250,6 +321,7 @@ def test_long_keys_and_many_rules_fit_any_width_in_light_and_dark(page, start_re
     for width in [320, 700, 1200]:
         page.call("setViewportSize", {"width": width, "height": 800})
         assert set(page.each("html, section, .scroll", "node.scrollWidth - node.clientWidth")) == {0}, width
+        assert set(page.each("#rules .tag", "node.scrollWidth - node.clientWidth")) == {0}, width
         assert max(page.each("#keys tr", "node.offsetHeight")) < 200, width
 
     def brightness(scheme):

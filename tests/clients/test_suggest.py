@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,7 @@ from fastapi.testclient import TestClient
 from fastapi_cache import FastAPICache
 from fastapi_cache.backends.redis import RedisBackend
 from fastapi_cache.decorator import cache
-from test_clients import ALWAYS_RENEW
+from test_clients import ALWAYS_RENEW, metric
 from test_recipes import RECIPES, django_on, url
 
 KEYS = range(4)
@@ -42,16 +43,14 @@ def behaviours(sidecar):
     return {found["pattern"]: found["behaviour"] for found in json.loads(sidecar.get("/patterns"))["patterns"]}
 
 
-def suggested(sidecar):
-    """The max_keep that is suggested for each pattern, once all traffic so far is digested."""
+def kinds(sidecar):
+    """The kind of each pattern whose keys are loaded, once all traffic so far is digested."""
     eventually(lambda: redis.Redis(port=sidecar.port).get("end") or "end" in behaviours(sidecar))
-    command = [os.environ["BINARY"], "suggest", "--admin", sidecar.admin.removeprefix("http://")]
-    rules = tomllib.loads(subprocess.check_output(command, text=True)).get("rule", [])
-    assert all(rule["stampede_protection"] and rule["dry_run"] for rule in rules)
-    return {rule["pattern"]: rule["max_keep"] for rule in rules}
+    unloaded = {"guarded", "lock", "counter", "state", "marker", "unknown"}
+    return {pattern: kind for pattern, kind in behaviours(sidecar).items() if kind not in unloaded}
 
 
-def test_django_entries_and_pages_are_renewed_but_not_logins_locks_or_limits(sidecar):
+def test_django_entries_and_pages_are_cache_entries_but_not_logins_locks_or_limits(sidecar):
     with django_on(sidecar):
         view = cache_page(60)(lambda request: HttpResponse(load()))
         for key in KEYS:
@@ -63,7 +62,7 @@ def test_django_entries_and_pages_are_renewed_but_not_logins_locks_or_limits(sid
             django_cache.incr(f"tries:{key}")
             SessionStore().create()
 
-    assert suggested(sidecar) == {":1:product:*": "8m", ":1:views.decorators.cache.cache_*": "8m"}
+    assert kinds(sidecar) == {":1:product:*": "cache", ":1:views.decorators.cache.cache_*": "cache"}
 
 
 def test_cacheops_is_only_protected_and_its_recipe_keeps_invalidation(sidecar, start_redis, start_sidecar, tmp_path):
@@ -72,7 +71,7 @@ def test_cacheops_is_only_protected_and_its_recipe_keeps_invalidation(sidecar, s
         return subprocess.check_output([sys.executable, script, url(through)], text=True).split()
 
     assert prices(sidecar) == ["10", "20"]
-    assert suggested(sidecar) == {"q:*": "0s"}
+    assert kinds(sidecar) == {"q:*": "tagged"}
     (tmp_path / "recipe.toml").write_text(RECIPES["cacheops"])
     assert prices(start_sidecar(start_redis(), "--config", tmp_path / "recipe.toml")) == ["10", "20"]
 
@@ -88,7 +87,25 @@ def test_fastapi_cache_is_only_protected_since_it_passes_the_ttl_on(sidecar):
 
     with TestClient(app) as client:
         assert [client.get(f"/products/{key}").json() for key in KEYS] == ["teapot"] * len(KEYS)
-    assert suggested(sidecar) == {"shop::*": "0s"}
+    assert kinds(sidecar) == {"shop::*": "ttl_read"}
+
+
+def test_keyv_is_offered_no_renewal_and_one_that_is_set_anyway_claims_no_saving(start_redis, start_sidecar):
+    renewing = start_sidecar(start_redis(), "--hot=shop:*", "--max-keep=1h")
+    observing = start_sidecar(start_redis())
+    traffic = json.dumps({"ttl": 1, "load": 0.1, "rate": 50, "seconds": 4})
+    script = Path(__file__).with_name("keyv.js")
+    with ThreadPoolExecutor() as threads:
+        commands = [["node", script, "busy", url(sidecar), traffic] for sidecar in (renewing, observing)]
+        runs = [json.loads(output) for output in threads.map(subprocess.check_output, commands)]
+    renewed, direct = (sum(visit["loader"] == visit["number"] for visit in visits) for visits in runs)
+
+    assert metric(renewing, "renewals") > 0 and renewed > direct / 2
+    assert metric(renewing, "loads_saved") == 0
+    assert kinds(observing) == {"shop::product:*": "expiry_in_value"}
+    toml = subprocess.check_output([os.environ["BINARY"], "suggest", observing.admin.removeprefix("http://")], text=True)
+    assert [rule["max_keep"] for rule in tomllib.loads(toml)["rule"]] == ["0s"]
+    assert "Renewal" not in toml
 
 
 def test_dogpile_is_found_to_keep_its_expiry_in_the_value(start_redis, start_sidecar):

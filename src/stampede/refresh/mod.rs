@@ -140,12 +140,10 @@ impl Stampede {
 
     fn count_refresh(&self, candidate: &Candidate, event: Event, expiry: Expiry, now: Moment) {
         candidate.rule.count(event);
-        self.insight.refresh_began(
-            Subject::new(candidate.upstream.db, candidate.key()),
-            event,
-            expiry.earliest - now,
-            now,
-        );
+        let left = expiry.earliest - now;
+        let cycle = self.refreshes.busy.life(candidate.id, left) + candidate.rule.loads.usual();
+        let subject = Subject::new(candidate.upstream.db, candidate.key());
+        self.insight.refresh_began(subject, event, 1.0 - left.div_duration_f64(cycle), now);
     }
 
     fn may_refresh(&self, candidate: &Candidate, stretch: Duration, now: Moment) -> bool {
