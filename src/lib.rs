@@ -16,27 +16,22 @@
 //! The library exists for the binary, its tests and its fuzzers. It is not a stable interface.
 
 pub mod admin;
-pub mod budget;
+pub mod base;
 pub mod cli;
-pub mod clock;
 pub mod cluster;
 pub mod config;
 pub mod connection;
-pub mod context;
-pub mod counters;
-pub mod deadline;
 pub mod insight;
 pub mod jitter;
 pub mod local_cache;
 pub mod log;
+pub mod metrics;
 pub mod pipeline;
 pub mod pool;
 pub mod renewal;
 pub mod resp;
 pub mod rules;
 pub mod server;
-pub mod sharded;
 pub mod stampede;
-pub mod traffic;
 pub mod transport;
 pub mod upstream;

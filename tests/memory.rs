@@ -145,7 +145,7 @@ fn a_request_allocates_nothing() {
     // but run the proxy.
     let clients = run(clients);
     let counted = allocation_counter::measure(|| std::mem::forget(run(clients)));
-    assert!(server.proxy.traffic.counters.get(keepwarm::traffic::Stat::SharedRead) > 0);
+    assert!(server.proxy.traffic.counters.get(keepwarm::metrics::traffic::Stat::SharedRead) > 0);
     assert!(counted.count_total < ROUNDS / 10, "{} allocations", counted.count_total);
 }
 

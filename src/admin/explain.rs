@@ -10,9 +10,9 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Keep;
-use crate::counters::Counted;
-use crate::deadline::Deadline;
 use crate::insight::{Subject, rounded};
+use crate::metrics::counters::Counted;
+use crate::renewal::deadline::Deadline;
 use crate::renewal::{Expiry, Plan, Reloads, STEPS, plan};
 use crate::rules::{ActiveRule, Event, Guard, RuleSet, Verdict};
 use crate::server::Proxy;

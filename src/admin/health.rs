@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::config::Address;
 use crate::server::Proxy;
 

@@ -13,10 +13,10 @@ use hyper::body::{Body, Frame};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::config::Config;
-use crate::counters::{Counted, Family, Histogram};
+use crate::metrics::counters::{Counted, Family, Histogram};
+use crate::metrics::traffic::Stat;
 use crate::rules::{ActiveRule, Event, RuleSet};
 use crate::server::Proxy;
-use crate::traffic::Stat;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4";
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::counters::Counts;
+use crate::metrics::counters::Counts;
+use crate::metrics::traffic::Stat;
 use crate::server::Proxy;
-use crate::traffic::Stat;
 
 /// Fewer refusals may be a client that is finding its way, as after a failover.
 const ENOUGH: u64 = 3;

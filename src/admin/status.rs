@@ -6,12 +6,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Health, HotKeys, metrics, notes};
-use crate::clock::Moment;
-use crate::counters::Counted;
+use crate::base::clock::Moment;
 use crate::insight::Totals;
+use crate::metrics::counters::Counted;
+use crate::metrics::traffic::Stat;
 use crate::rules::{ActiveRule, Event, RuleSet};
 use crate::server::Proxy;
-use crate::traffic::Stat;
 
 const MAX_RULES: usize = 100;
 

@@ -8,10 +8,10 @@ use tokio::task::JoinSet;
 
 use super::grants::Refusals;
 use super::{Misconfigured, say};
+use crate::base::context::UpstreamKey;
 use crate::cluster::rewrite::Tls;
 use crate::cluster::{Members, announcements};
 use crate::config::{Address, Config, HostPort};
-use crate::context::UpstreamKey;
 use crate::rules::Matcher;
 use crate::transport::resolve;
 use crate::transport::tls::acceptor;

@@ -4,9 +4,9 @@ use anyhow::{Context, Result, bail};
 
 use super::{admin_client, say};
 use crate::admin::{Explanation, Question};
-use crate::clock::Clock;
+use crate::base::clock::Clock;
+use crate::base::context::UpstreamKey;
 use crate::config::{Config, Source};
-use crate::context::UpstreamKey;
 use crate::insight::printable;
 use crate::renewal::{Expiries, Expiry};
 use crate::rules::{Event, RuleSet};

@@ -9,8 +9,8 @@ use tracing::{info, warn};
 
 use crate::config::watch::{Change, POLL_INTERVAL, Watcher};
 use crate::config::{Config, TlsFiles};
+use crate::metrics::traffic::Stat;
 use crate::server::Proxy;
-use crate::traffic::Stat;
 
 /// A line for each of thousands of rules would crowd the rest out of the log's queue.
 const MAX_LOGGED_RULES: usize = 100;

@@ -7,9 +7,9 @@ use foldhash::HashSet;
 use super::Context;
 use super::members::Members;
 use super::rewrite::{Announcement, Form};
-use crate::clock::Moment;
+use crate::base::clock::Moment;
+use crate::base::context::UpstreamKey;
 use crate::config::HostPort;
-use crate::context::UpstreamKey;
 use crate::resp::{Protocol, Value};
 use crate::upstream::{Batch, Failure, Mode, RedisClient};
 

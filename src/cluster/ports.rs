@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Node;
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::config::{Address, HostPort};
 use crate::transport::listen_tcp;
 

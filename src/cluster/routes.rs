@@ -17,11 +17,11 @@ use super::ports::{DEFAULT_RANGE, Ports, Serve};
 use super::rewrite::{Announcement, Form, Tls};
 use super::seed::{Pin, Seed};
 use super::{Members, Node};
-use crate::clock::{Clock, Moment};
+use crate::base::clock::{Clock, Moment};
+use crate::base::context::UpstreamKey;
 use crate::config::{Config, HostPort};
-use crate::context::UpstreamKey;
 use crate::log::Warn;
-use crate::traffic::{Stat, Traffic};
+use crate::metrics::traffic::{Stat, Traffic};
 use crate::upstream::{Dialer, Mode};
 
 /// Nodes that keep their host names can swap IP addresses, so older aliases are confirmed before use.

@@ -16,7 +16,7 @@ pub use pending::{Effect, Expected, MAX_BYTES, Marker, PendingReplies};
 pub use replies::{ReadAction, ReadReply, Replies, ReplyObserver, WriteReply};
 pub use session::Session;
 
-use crate::context::ClientContext;
+use crate::base::context::ClientContext;
 use crate::resp::{Splice, encode};
 
 /// What the server does with the next request.

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use super::session::Change;
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::cluster::rewrite::Form;
 use crate::resp::{Channels, Read, WriteKind};
 

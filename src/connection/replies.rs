@@ -4,9 +4,9 @@ use bytes::Bytes;
 
 use super::pubsub::Heard;
 use super::{Connection, Effect, Expected, Marker, Mode, PendingReplies, Session};
-use crate::clock::Moment;
+use crate::base::clock::Moment;
+use crate::base::context::ClientContext;
 use crate::cluster::rewrite::{Announcement, Form};
-use crate::context::ClientContext;
 use crate::resp::{Found, Frame, Head, Read, Splice, Stop, Value, WriteKind, head};
 
 /// CLUSTER SLOTS for 16,384 ranges with four replicas each is smaller.

@@ -2,7 +2,7 @@
 
 use super::session::Change;
 use super::{Connection, Effect, Expected, Mode, PendingReplies, Prefix, ReadMode, Transaction};
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::cluster::rewrite::Form;
 use crate::resp::{Channels, Command, Keys, Read, Request, WriteKind};
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::pubsub::Subscriptions;
-use crate::clock::Moment;
+use crate::base::clock::Moment;
+use crate::base::context::{ClientContext, UpstreamKey};
 use crate::config::Credential;
-use crate::context::{ClientContext, UpstreamKey};
 use crate::resp::{Command, Protocol, Read, Request, integer};
 
 /// How long a read that the server allowed vouches for later ones. Then one goes to the server

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::history::Finding;
 use super::sampler::Store;
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 
 /// Loads that must have been seen before keys are called cache entries.
 const ENOUGH_LOADS: u32 = 3;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use strum::IntoEnumIterator;
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::rules::Event;
 
 const SLOTS: usize = 1 << 16;

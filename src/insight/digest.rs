@@ -15,8 +15,8 @@ use super::patterns::Patterns;
 use super::sampler::{Action, MAX_QUEUED, Observation, Sampler, Subject};
 use super::savings::{Case, Savings};
 use super::shape;
-use crate::clock::Moment;
-use crate::context::KeyHasher;
+use crate::base::clock::Moment;
+use crate::base::context::KeyHasher;
 use crate::rules::RuleSet;
 
 /// Sampled reads a second: enough to rank keys with a thousandth of the traffic.

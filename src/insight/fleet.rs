@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::patterns::{Pattern, Patterns};
 use super::suggest::{Evidence, suggest};
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::rules::RuleSet;
 
 const HOW_TO_USE: &str = "\

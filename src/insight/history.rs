@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::sampler::{Action, Store};
 use super::savings::Life;
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 
 /// A write later than this after a miss has nothing to do with it.
 pub const LONGEST_LOAD: Duration = Duration::from_secs(30);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use heavykeeper::TopK;
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 
 /// Keys kept in the table. With the longest keys they take 4 MiB.
 const KEPT: usize = 256;

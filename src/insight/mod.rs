@@ -41,10 +41,10 @@ pub use suggest::rounded;
 pub use totals::Totals;
 pub use writes::WriteObserver;
 
-use crate::clock::Moment;
-use crate::context::{Key, KeyHasher};
+use crate::base::clock::Moment;
+use crate::base::context::{Key, KeyHasher};
+use crate::metrics::traffic::Traffic;
 use crate::rules::{ActiveRule, Event, RuleSet};
-use crate::traffic::Traffic;
 use decisions::Decisions;
 use digest::Digest;
 use sampler::{Action, Sampler};

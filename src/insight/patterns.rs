@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::behaviour::{Behaviour, Usage};
 use super::shape;
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::rules::{ActiveRule, GuardWords, RuleSet};
 
 const MAX_PATTERNS: usize = 1024;

@@ -7,7 +7,7 @@ use super::digest::StampedeRecord;
 use super::patterns::Pattern;
 use super::suggest::{Evidence, Suggestion, suggest};
 use super::{printable, shape};
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::config::Keep;
 use crate::rules::RuleSet;
 

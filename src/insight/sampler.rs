@@ -11,8 +11,8 @@ use rand::Rng;
 use rand::rngs::SmallRng;
 use smallvec::SmallVec;
 
-use crate::clock::Moment;
-use crate::context::Key;
+use crate::base::clock::Moment;
+use crate::base::context::Key;
 use crate::rules::Event;
 
 /// Observations that wait to be digested, and the bytes of their keys. Further ones are dropped.

@@ -24,7 +24,7 @@ use foldhash::HashMap;
 use super::account::{Account, Cause};
 use super::behaviour::{Behaviour, Usage};
 use super::history::{Finding, Load, SLACK};
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::config::Keep;
 use crate::rules::{ActiveRule, Event, RuleSet};
 

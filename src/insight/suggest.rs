@@ -194,7 +194,7 @@ mod tests {
     use super::super::patterns::Patterns;
     use super::super::sampler::Store;
     use super::*;
-    use crate::clock::Moment;
+    use crate::base::clock::Moment;
     use crate::config::Source;
     use crate::rules::RuleSet;
 

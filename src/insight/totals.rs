@@ -5,7 +5,7 @@ use std::time::Duration;
 use strum::{EnumCount, IntoEnumIterator};
 
 use super::savings::Savings;
-use crate::counters::Counted;
+use crate::metrics::counters::Counted;
 use crate::rules::{ActiveRule, Event, RuleSet};
 
 /// The numbers are signed, so that one total can be taken from another.

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::Insight;
 use super::sampler::{Action, Store, Subject};
-use crate::clock::Moment;
-use crate::context::ClientContext;
+use crate::base::clock::Moment;
+use crate::base::context::ClientContext;
 use crate::resp::{Command, Keys, Request, TtlWrite};
 
 /// Values that carry no data.

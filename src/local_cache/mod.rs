@@ -22,8 +22,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 pub use reader::CacheReader;
 pub use store::{CAPACITY, Store};
 
+use crate::base::context::KeyHasher;
 use crate::connection::Effect;
-use crate::context::KeyHasher;
 use crate::upstream::{Supervisor, Workers};
 use tracking::{Tracking, TrackingJob};
 

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use quick_cache::{Weighter, unsync};
 use smallvec::SmallVec;
 
-use crate::clock::Moment;
-use crate::context::Key;
-use crate::sharded::Sharded;
+use crate::base::clock::Moment;
+use crate::base::context::Key;
+use crate::base::sharded::Sharded;
 
 /// Memory for all entries, keys and bookkeeping included.
 pub const CAPACITY: u64 = 32 << 20;

@@ -15,9 +15,9 @@ use tokio::time::sleep_until;
 
 use super::LocalCache;
 use super::store::{FillRequest, MAX_VALUE};
-use crate::clock::Moment;
+use crate::base::clock::Moment;
+use crate::metrics::traffic::Stat;
 use crate::resp::{Body, Protocol, Value};
-use crate::traffic::Stat;
 use crate::upstream::{Batch, Endpoint, Failure, Job, Mode, Priority, Queue, RedisClient, Worker, Workers, answer};
 
 /// Keys read in one round. Its PING waits behind at most this many values.

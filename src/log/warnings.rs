@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 
 const LOG_EVERY: Duration = Duration::from_secs(30);
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 
 use crate::config::{Config, LogFormat};
-use crate::traffic::{Stat, Traffic};
+use crate::metrics::traffic::{Stat, Traffic};
 
 /// Room for the largest burst, a line for each of 1,024 node ports, in about 500 kB.
 const MAX_QUEUED_LINES: usize = 2048;

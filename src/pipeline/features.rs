@@ -8,17 +8,17 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use tracing::{info, warn};
 
-use crate::budget::Budget;
-use crate::clock::{Clock, Moment};
+use super::budget::Budget;
+use crate::base::clock::{Clock, Moment};
+use crate::base::context::KeyHasher;
 use crate::config::Rule;
-use crate::context::KeyHasher;
 use crate::insight::Insight;
 use crate::local_cache::LocalCache;
+use crate::metrics::traffic::Traffic;
 use crate::pool::Pool;
 use crate::renewal::Renewal;
 use crate::rules::{Guards, OutageChange, RuleSet, Rules};
 use crate::stampede::Stampede;
-use crate::traffic::Traffic;
 use crate::upstream::Supervisor;
 
 /// The time between turns of housekeeping. Each turn sweeps a few shards of each table.

@@ -4,6 +4,7 @@
 //! It touches no socket. Each feature keeps its own part of the connection's state here, is shown the
 //! [`Connection`], and answers with what to do.
 
+pub mod budget;
 mod features;
 mod replies;
 mod requests;
@@ -16,10 +17,10 @@ use rand::rngs::SmallRng;
 
 pub use features::Features;
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
+use crate::base::context::{ClientContext, UpstreamKey};
 use crate::cluster::rewrite::Announcement;
 use crate::connection::{Connection, Expected, Marker, Replies};
-use crate::context::{ClientContext, UpstreamKey};
 use crate::insight::WriteObserver;
 use crate::local_cache::CacheReader;
 use crate::pool::{Cleanup, Sharing};

@@ -3,14 +3,14 @@
 use rand::rngs::SmallRng;
 
 use super::{Context, FeatureState, Pipeline};
+use crate::base::context::{ClientContext, Key};
 use crate::connection::{Effect, Expected, Marker, ReadAction, ReadReply, ReplyObserver, Session, WriteReply};
-use crate::context::{ClientContext, Key};
 use crate::insight::Subject;
+use crate::metrics::traffic::Stat;
 use crate::renewal::Heat;
 use crate::resp::{Found, Read, Splice, Value, WriteKind};
 use crate::rules::Event;
 use crate::stampede::{Familiarity, Hit, HoldContext, MAX_HELD_BYTES, Miss};
-use crate::traffic::Stat;
 
 impl Pipeline {
     /// Follows bytes from the server. After it has `ended`, no more will come, and none are kept back.

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 
 /// With fewer clients waiting at once, there is too little to gather into one write.
 const CONCURRENCY_THRESHOLD: u32 = 8;

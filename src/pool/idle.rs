@@ -11,10 +11,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::{Cleanup, Pool};
-use crate::clock::Moment;
-use crate::context::UpstreamKey;
+use crate::base::clock::Moment;
+use crate::base::context::UpstreamKey;
+use crate::metrics::traffic::Stat;
 use crate::resp::{Frame, Stop};
-use crate::traffic::Stat;
 use crate::transport::Stream;
 
 const MAX_IDLE: usize = 128;

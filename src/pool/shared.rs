@@ -15,9 +15,9 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use super::sharing::MAX_REPLY;
 use super::{Pool, Sharing};
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::connection::Session;
-use crate::traffic::Stat;
+use crate::metrics::traffic::Stat;
 use crate::upstream::{Endpoint, Failure, Job, Queue, RedisClient, Worker, Workers};
 
 /// A connection that owes a reply and is silent from one tick to the next is closed.

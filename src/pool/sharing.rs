@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::resp::Splice;
 
 /// The most requests, and bytes of them, that go together. A longer pipeline fills its own writes.

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use foldhash::HashMap;
 
 use super::plan::{Expiry, span};
-use crate::clock::Moment;
-use crate::context::KeyId;
-use crate::sharded::Sharded;
+use crate::base::clock::Moment;
+use crate::base::context::KeyId;
+use crate::base::sharded::Sharded;
 
 const SHARDS: usize = 32;
 

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::plan::check_interval;
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::rules::ActiveRule;
 use crate::upstream::Priority;
 

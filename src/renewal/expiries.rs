@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::plan::Expiry;
-use crate::clock::{Clock, Moment};
+use crate::base::clock::{Clock, Moment};
 use crate::resp::Body;
 use crate::rules::Event;
 use crate::upstream::{Answer, Batch, Failure, RedisClient, Target};

@@ -7,6 +7,7 @@
 //! No request waits for any of it. When the queue is full, the checks of the least read keys are dropped.
 
 mod check;
+pub mod deadline;
 mod dry_run;
 mod entry;
 mod expiries;
@@ -23,8 +24,8 @@ pub use expiries::Expiries;
 pub use plan::{Expiry, Plan, Reloads, STEPS, plan, wait_for_plain_write};
 pub use table::KeyTable;
 
-use crate::clock::Moment;
-use crate::context::{ClientContext, Key};
+use crate::base::clock::Moment;
+use crate::base::context::{ClientContext, Key};
 use crate::insight::Insight;
 use crate::resp::{Read, Request};
 use crate::rules::{Guards, RuleSet, Rules};

@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
+use super::deadline::{Deadline, TOLERANCE};
 use super::plan::Expiry;
-use crate::deadline::{Deadline, TOLERANCE};
 
 /// A key is extended when it has less than this left, in milliseconds.
 pub const EXTEND_BELOW: i64 = 4000;

@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::deadline::Deadline;
 use super::outage::{self, EXTEND_BELOW};
 use crate::config::{Keep, Rule};
-use crate::deadline::Deadline;
 use crate::rules::{ActiveRule, Event};
 
 /// How many times `base_ttl` a renewal adds.

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::entry::Millis;
-use crate::context::KeyId;
+use crate::base::context::KeyId;
 
 const SLOTS: usize = 2048;
 

@@ -10,10 +10,10 @@ use prefetch_index::prefetch_index;
 
 use super::entry::{Entry, Heat, Millis, State, Urgency};
 use super::quiet::QuietKeys;
-use crate::clock::Moment;
-use crate::context::KeyId;
+use crate::base::clock::Moment;
+use crate::base::context::KeyId;
+use crate::base::sharded::Sharded;
 use crate::rules::RuleSet;
-use crate::sharded::Sharded;
 use crate::upstream::Priority;
 
 const SHARDS: usize = 80;

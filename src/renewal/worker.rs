@@ -16,9 +16,9 @@ use super::Renewal;
 use super::check::{Check, Decision};
 use super::expiries::{Expiries, Written};
 use super::plan::{self, STEPS};
-use crate::clock::{Clock, Moment};
+use crate::base::clock::{Clock, Moment};
+use crate::metrics::traffic::Stat;
 use crate::rules::Event;
-use crate::traffic::Stat;
 use crate::upstream::{Endpoint, Failure, InHand, Job, Mode, Queue, RedisClient, Worker, Workers};
 
 const BATCH: usize = Queue::<Check>::BATCH;

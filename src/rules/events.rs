@@ -1,7 +1,7 @@
 //! Everything that is counted for a rule. Each event is declared once, with the metric that shows it.
 //! A metric in seconds is counted in milliseconds.
 
-use crate::counters::{Counted, events};
+use crate::metrics::counters::{Counted, events};
 
 events! {
     /// Something that happened to a key of a rule.

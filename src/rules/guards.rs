@@ -9,9 +9,9 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use super::Event;
-use crate::clock::Moment;
-use crate::context::Key;
-use crate::sharded::Sharded;
+use crate::base::clock::Moment;
+use crate::base::context::Key;
+use crate::base::sharded::Sharded;
 
 const SHARDS: usize = 32;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 
 /// What is assumed until a load has been seen.
 const ASSUMED: Duration = Duration::from_millis(100);

@@ -26,7 +26,7 @@ pub use matcher::{LEASE_PREFIX, Matcher, Verdict};
 pub use outage::{Outage, OutageChange};
 
 use crate::config::{Keep, Rule};
-use crate::counters::Counters;
+use crate::metrics::counters::Counters;
 
 /// Each try that fails is a failed request, so there are few.
 const REFRESH_TRIES: u32 = 2;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 
 /// Each probe during an outage is a failed request. With the step of an extension, this bounds the time from the
 /// database's return until the last old value is gone.

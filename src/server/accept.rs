@@ -13,12 +13,12 @@ use tokio::time::{sleep, timeout};
 use super::clients::Permit;
 use super::relay::{Relay, RelayHost, Rewrite};
 use super::spare_files::is_out_of_files;
+use crate::base::context::UpstreamKey;
 use crate::cluster::Node;
 use crate::cluster::rewrite::Announcement;
 use crate::config::Address;
-use crate::context::UpstreamKey;
+use crate::metrics::traffic::Closed;
 use crate::server::Proxy;
-use crate::traffic::Closed;
 use crate::transport::{Accepted, FirstRead, Listener, Stream, tls};
 
 /// A TLS client that takes longer holds a place that another could use.

@@ -24,12 +24,12 @@ pub use accept::pause_accepting;
 pub use relay::{Relay, RelayHost, Rewrite};
 pub use threads::{return_memory, runtime, start_worker};
 
-use crate::clock::Clock;
+use crate::base::clock::Clock;
 use crate::cluster::{self, Routes, rewrite};
 use crate::config::{Address, Config};
 use crate::log;
+use crate::metrics::traffic::Traffic;
 use crate::pipeline::Features;
-use crate::traffic::Traffic;
 use crate::transport::{InheritedSocket, Listener, tls};
 use crate::upstream::{Dialer, Supervisor};
 

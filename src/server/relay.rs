@@ -8,15 +8,15 @@ use std::time::Duration;
 use tokio::time::{Sleep, sleep_until};
 
 use super::direction::{Direction, Flow, Turn};
-use crate::budget::Charge;
-use crate::clock::Moment;
+use crate::base::clock::Moment;
+use crate::base::context::UpstreamKey;
 use crate::cluster::Rewritten;
 use crate::cluster::rewrite::Announcement;
-use crate::context::UpstreamKey;
+use crate::metrics::traffic::{Closed, Stat};
+use crate::pipeline::budget::Charge;
 use crate::pipeline::{self, Features, Pipeline};
 use crate::pool::{Cleanup, ReadInFlight, SharedHandle, is_crowded};
 use crate::resp::Splice;
-use crate::traffic::{Closed, Stat};
 use crate::transport::Stream;
 
 /// How long a silent server is waited for once the client has stopped sending.

@@ -8,8 +8,8 @@ use foldhash::fast::FixedState;
 use quick_cache::UnitWeighter;
 use quick_cache::sync::Cache;
 
-use crate::clock::Moment;
-use crate::context::KeyId;
+use crate::base::clock::Moment;
+use crate::base::context::KeyId;
 
 /// Keys, in about 2 MB.
 const CAPACITY: usize = 1 << 15;

@@ -12,11 +12,11 @@ use tokio::time::timeout;
 use super::Stampede;
 use super::flight::{Flight, FlightEvent, Lease};
 use super::refresh::{Candidate, Finding};
-use crate::clock::Moment;
-use crate::context::UpstreamKey;
+use crate::base::clock::Moment;
+use crate::base::context::UpstreamKey;
+use crate::metrics::traffic::Stat;
 use crate::resp::{Body, Value};
 use crate::rules::{ActiveRule, Event, LEASE_PREFIX};
-use crate::traffic::Stat;
 use crate::upstream::{Batch, Endpoint, Failure, InHand, Job, Mode, Queue, RedisClient, Target, Worker, Workers};
 
 /// What an ACL user needs, beside PTTL on the rule's keys. The parentheses make it a selector, which keeps SET and

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use strum::EnumCount;
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::config::{Rule, UNNAMED_WAIT_LIMIT};
 
 /// Reads that wait at one time, for each library.

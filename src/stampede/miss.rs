@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::flight::Familiarity;
-use crate::context::Key;
+use crate::base::context::Key;
 use crate::resp::{Found, Read};
 use crate::rules::ActiveRule;
 

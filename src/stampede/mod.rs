@@ -33,9 +33,9 @@ pub use limits::Library;
 pub use miss::Miss;
 pub use refresh::{Candidate, Hit, Refill};
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
+use crate::base::context::{ClientContext, Key};
 use crate::connection::WriteReply;
-use crate::context::{ClientContext, Key};
 use crate::insight::Insight;
 use crate::resp::WriteKind;
 use crate::rules::{Guards, RuleSet};

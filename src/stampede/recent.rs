@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::clock::Moment;
-use crate::context::KeyId;
+use crate::base::clock::Moment;
+use crate::base::context::KeyId;
 
 const SLOTS: usize = 1 << 15;
 

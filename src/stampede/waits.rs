@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::flight::Verdict;
-use crate::counters::Histogram;
+use crate::metrics::counters::Histogram;
 use crate::rules::{ActiveRule, Event};
 
 const OUTCOMES: [Event; 7] = [

@@ -9,10 +9,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::{Connect, Failure, Target};
+use crate::base::context::UpstreamKey;
 use crate::config::HostPort;
-use crate::context::UpstreamKey;
+use crate::metrics::traffic::{Stat, Traffic};
 use crate::resp::{Frame, Protocol, Stop, Value, encode, head};
-use crate::traffic::{Stat, Traffic};
 use crate::transport::Stream;
 
 /// A node that takes longer is taken for dead, and dialled again.

@@ -9,8 +9,8 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use crate::base::context::UpstreamKey;
 use crate::config::{Address, Credential};
-use crate::context::UpstreamKey;
 
 /// Pairs of a node and a user.
 const MAX_USERS: usize = 4096;

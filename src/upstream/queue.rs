@@ -12,7 +12,7 @@ use std::thread::ThreadId;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::context::UpstreamKey;
+use crate::base::context::UpstreamKey;
 use crate::resp::Protocol;
 
 /// Some 30,000 ordinary keys, which is under two seconds of work.

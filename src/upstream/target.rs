@@ -1,7 +1,7 @@
 //! A key that a worker is to act on, wherever redirects lead.
 
 use super::Failure;
-use crate::context::UpstreamKey;
+use crate::base::context::UpstreamKey;
 
 /// A replica names its primary, which may be moving the slot, to a node that failed over.
 const MAX_REDIRECTS: u8 = 4;

@@ -17,12 +17,12 @@ use tokio::time::{timeout, timeout_at};
 use super::logins::Logins;
 use super::queue::{BUDGET, Endpoint, Job, Priority, Queue, QueuedBytes};
 use super::{Connect, Failure, RedisClient};
-use crate::clock::{Clock, Moment};
+use crate::base::clock::{Clock, Moment};
+use crate::base::context::UpstreamKey;
 use crate::config::Address;
-use crate::context::UpstreamKey;
 use crate::log::Warnings;
+use crate::metrics::traffic::{Stat, Traffic};
 use crate::resp::Protocol;
-use crate::traffic::{Stat, Traffic};
 
 /// Workers of one feature: a cluster of 256 nodes with four logins each.
 const MAX_WORKERS: usize = 1024;

@@ -7,9 +7,9 @@ use std::task::Waker;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use keepwarm::clock::{Clock, Moment};
+use keepwarm::base::clock::{Clock, Moment};
+use keepwarm::base::context::{ClientContext, UpstreamKey};
 use keepwarm::config::{Address, Credential};
-use keepwarm::context::{ClientContext, UpstreamKey};
 use keepwarm::pipeline::{Context, Features, Pipeline};
 use keepwarm::resp::Splice;
 use keepwarm::rules::Event;
@@ -151,7 +151,7 @@ fn converse_with_edits(requests: &[u8], replies: &[u8], cuts: &[u8]) {
         talk.close();
         assert_eq!(talk.features.stampede.held_reads(), 0);
         let ((sent, is_malformed), (got, _)) = (checks::replies(replies, &[]), checks::replies(&talk.to_client, &[]));
-        let own = talk.features.traffic.counters.get(keepwarm::traffic::Stat::StampedeCommand) as usize;
+        let own = talk.features.traffic.counters.get(keepwarm::metrics::traffic::Stat::StampedeCommand) as usize;
         let is_plain = !is_malformed && sent.last() == Some(&replies.len()) && !talk.pipeline.is_broken();
         let has_asides = replies.iter().any(|byte| b">|".contains(byte))
             || replies.windows(7).any(|word| word == b"ubscrib" || word == b"message");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keepwarm::deadline::Deadline;
+use keepwarm::renewal::deadline::Deadline;
 use keepwarm::renewal::{Expiry, Plan, Reloads, STEPS, plan};
 use proptest::prelude::*;
 

@@ -10,8 +10,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use keepwarm::metrics::traffic::Stat;
 use keepwarm::rules::Event;
-use keepwarm::traffic::Stat;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;

@@ -89,9 +89,9 @@ fn half_a_million_keys_are_remembered_in_16_mb_and_a_flood_displaces_no_hot_one(
     World::run(1, Link::LOOPBACK, async |world| {
         let sidecar = Sidecar::start(&world, "max_keep=0s window=1h");
         let (client, table) = (sidecar.client(), &sidecar.features.renewal.table);
-        let upstream = keepwarm::context::UpstreamKey::of(keepwarm::config::Address::Unix("model".into()));
+        let upstream = keepwarm::base::context::UpstreamKey::of(keepwarm::config::Address::Unix("model".into()));
         let (context, rules) = (
-            keepwarm::context::ClientContext::new(0, upstream, sidecar.features.hasher),
+            keepwarm::base::context::ClientContext::new(0, upstream, sidecar.features.hasher),
             sidecar.features.rules.load(),
         );
         fill(&world, "k:hot:", 1000, 86_400_000);

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use keepwarm::base::context::UpstreamKey;
 use keepwarm::config::Address;
-use keepwarm::context::UpstreamKey;
-use keepwarm::traffic::Stat;
+use keepwarm::metrics::traffic::Stat;
 use keepwarm::upstream::{Endpoint, Failure, Job, Queue, RedisClient, Worker, Workers};
 use parking_lot::Mutex;
 use tokio::time::sleep;

@@ -12,7 +12,7 @@
 use std::time::Duration;
 
 use super::timing::Timing;
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 
 /// How long a reader waits for the answer about a lease. It is enough to open a TLS connection within a region.
 const LEASE_TIMEOUT: Duration = Duration::from_millis(250);

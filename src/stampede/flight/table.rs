@@ -21,11 +21,11 @@ use tokio::sync::Notify;
 use super::state::{FlightEvent, FlightState, Phase, Scope, Shape};
 use super::timing::{Familiarity, Timing};
 use super::{Audience, Crew, Flight, Seat, Verdict, Waiter};
-use crate::clock::Moment;
-use crate::context::{ClientContext, KeyId};
+use crate::base::clock::Moment;
+use crate::base::context::{ClientContext, KeyId};
+use crate::base::sharded::Sharded;
 use crate::resp::Read;
 use crate::rules::Event;
-use crate::sharded::Sharded;
 use crate::stampede::recent::Recent;
 use crate::stampede::{Miss, Stampede};
 

@@ -11,9 +11,9 @@
 use bytes::BytesMut;
 use smallvec::SmallVec;
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
+use crate::base::context::ClientContext;
 use crate::connection::{Connection, Expected, Marker, Prefix};
-use crate::context::ClientContext;
 use crate::resp::{Command, Keys, Request, RequestScanner, Scanned, Splice, WriteKind, encode};
 
 /// The largest group that is kept to be repeated: an MGET of some 5,000 keys.

@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use super::HoldContext;
 use super::own_loads::OwnLoads;
-use crate::clock::Moment;
-use crate::context::Key;
+use crate::base::clock::Moment;
+use crate::base::context::Key;
 use crate::insight::printable;
 use crate::resp::Found;
 use crate::rules::{ActiveRule, Event};

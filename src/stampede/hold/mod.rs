@@ -22,12 +22,12 @@ pub use groups::Groups;
 
 use super::limits::Library;
 use super::{Miss, Stampede};
-use crate::clock::Moment;
+use crate::base::clock::Moment;
+use crate::base::context::{ClientContext, Key};
 use crate::connection::{Connection, Marker, WriteReply};
-use crate::context::{ClientContext, Key};
+use crate::metrics::traffic::Stat;
 use crate::resp::{Found, Splice};
 use crate::rules::Event;
-use crate::traffic::Stat;
 use backlog::Backlog;
 use held_group::{Absence, HeldGroup, Status};
 

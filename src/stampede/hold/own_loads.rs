@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::stampede::flight::Flight;
 
 /// With this many loads under way, one is always about to be due.

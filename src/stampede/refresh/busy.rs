@@ -5,9 +5,9 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::Hit;
-use crate::clock::Moment;
-use crate::context::KeyId;
-use crate::sharded::Sharded;
+use crate::base::clock::Moment;
+use crate::base::context::KeyId;
+use crate::base::sharded::Sharded;
 
 const SHARDS: usize = 32;
 

@@ -20,9 +20,9 @@ pub use refill::Refill;
 
 use super::Stampede;
 use super::lease::{Asker, Expiry, Question};
-use crate::clock::Moment;
+use crate::base::clock::Moment;
+use crate::base::context::{ClientContext, Key, KeyId, UpstreamKey};
 use crate::config::Keep;
-use crate::context::{ClientContext, Key, KeyId, UpstreamKey};
 use crate::insight::Subject;
 use crate::rules::{ActiveRule, Event};
 

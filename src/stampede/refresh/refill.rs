@@ -7,12 +7,12 @@
 
 use std::time::Duration;
 
-use crate::clock::Moment;
+use crate::base::clock::Moment;
 use crate::connection::Connection;
+use crate::metrics::traffic::Stat;
 use crate::resp::{Command, Request, SetOptions, Splice, TtlWrite, Value};
 use crate::stampede::Stampede;
 use crate::stampede::lease::Expiry;
-use crate::traffic::Stat;
 
 /// The longest that a write is parked. A client that reads no replies until it has sent all its
 /// requests would otherwise wait for ever.

@@ -7,10 +7,10 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::Candidate;
-use crate::clock::Moment;
-use crate::context::{ClientContext, Key, KeyId};
+use crate::base::clock::Moment;
+use crate::base::context::{ClientContext, Key, KeyId};
+use crate::base::sharded::Sharded;
 use crate::rules::{ActiveRule, Event};
-use crate::sharded::Sharded;
 use crate::stampede::lease::Expiry;
 
 /// Memory for wins: some 16,000 ordinary keys. Without room a win goes unused, and the next try is another's.

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
-use keepwarm::clock::Clock;
+use keepwarm::base::clock::Clock;
+use keepwarm::base::context::UpstreamKey;
 use keepwarm::cluster::rewrite::Announcement;
 use keepwarm::config::{Address, Credential, Rule, Setting, Source};
-use keepwarm::context::UpstreamKey;
+use keepwarm::metrics::traffic::{Closed, Stat};
 use keepwarm::pipeline::Features;
 use keepwarm::rules::Event;
 use keepwarm::server::{Relay, RelayHost, Rewrite};
-use keepwarm::traffic::{Closed, Stat};
 use keepwarm::transport::Stream;
 use keepwarm::upstream::{Connect, Supervisor};
 use parking_lot::Mutex;

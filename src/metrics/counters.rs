@@ -34,14 +34,14 @@ macro_rules! events {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount, strum::EnumIter)]
         pub enum $type { $($($event,)+)+ }
 
-        impl $crate::counters::Counted for $type {
+        impl $crate::metrics::counters::Counted for $type {
             #[inline]
             fn index(self) -> usize {
                 self as usize
             }
 
-            fn family(self) -> $crate::counters::Family {
-                use $crate::counters::Family;
+            fn family(self) -> $crate::metrics::counters::Family {
+                use $crate::metrics::counters::Family;
                 match self {
                     $($(Self::$event)|+ => Family { name: $name, label: None$(.or(Some($label)))?, help: $help },)+
                 }

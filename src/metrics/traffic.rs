@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::counters::{Counters, Histogram, events};
+use crate::metrics::counters::{Counters, Histogram, events};
 
 events! {
     /// Something that happened to a connection or to the sidecar, whatever the rules.
