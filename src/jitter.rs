@@ -26,7 +26,8 @@ pub struct NewTtl {
 /// The shorter TTL for a write, if its rule asks for one. It is never zero. A write of several keys has
 /// one TTL, so they must all belong to one rule.
 pub fn shorten(
-    (write, request): (TtlWrite, &Request),
+    write: TtlWrite,
+    request: &Request,
     connection: &Connection,
     rules: &RuleSet,
     guards: &Guards,

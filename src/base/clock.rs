@@ -45,6 +45,29 @@ impl Sub for Moment {
     }
 }
 
+/// Milliseconds on a clock that wraps around. Two can be compared if they are under 24 days apart.
+#[derive(Clone, Copy, Default)]
+pub struct Millis(pub u32);
+
+impl Millis {
+    const FURTHEST: Duration = Duration::from_hours(14 * 24);
+
+    #[inline]
+    pub fn of(moment: Moment) -> Self {
+        Self((moment.micros() / 1000) as u32)
+    }
+
+    #[inline]
+    pub fn plus(self, span: Duration) -> Self {
+        Self(self.0.wrapping_add(span.min(Self::FURTHEST).as_millis() as u32))
+    }
+
+    #[inline]
+    pub fn has_reached(self, other: Self) -> bool {
+        self.0.wrapping_sub(other.0) as i32 >= 0
+    }
+}
+
 /// The source of moments. It follows the runtime's clock, which the simulation replaces with a virtual one.
 #[derive(Clone, Copy)]
 pub struct Clock(Instant);

@@ -6,6 +6,7 @@
 //! Forwarding never depends on understanding. Once replies cannot be paired with requests, the
 //! connection goes into passthrough, where bytes are relayed unread.
 
+mod change;
 mod pending;
 mod pubsub;
 mod replies;

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::session::Change;
+use super::change::Change;
 use crate::base::clock::Moment;
 use crate::cluster::rewrite::Form;
 use crate::resp::{Channels, Read, WriteKind};

@@ -48,7 +48,8 @@ impl Subscriptions {
     #[inline]
     pub fn hear(
         &mut self,
-        (first, size): (Head, usize),
+        first: Head,
+        size: usize,
         bytes: &[u8],
         protocol: Protocol,
         pending: &mut PendingReplies,

@@ -188,7 +188,7 @@ impl Replies {
             _ => {}
         }
         let (first, size) = head(splice.rest())?;
-        match session.subscriptions.hear((first, size), splice.rest(), session.protocol, pending)? {
+        match session.subscriptions.hear(first, size, splice.rest(), session.protocol, pending)? {
             Heard::Reply => return self.reply(first, size, connection, splice, to),
             Heard::Aside => {
                 to.aside(&session.client, splice);

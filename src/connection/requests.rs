@@ -1,6 +1,6 @@
 //! The client's side: notes which replies each request will bring.
 
-use super::session::Change;
+use super::change::Change;
 use super::{Connection, Effect, Expected, Mode, PendingReplies, Prefix, ReadMode, Transaction};
 use crate::base::clock::Moment;
 use crate::cluster::rewrite::Form;

@@ -1,26 +1,23 @@
 //! What was last decided for each key, for `keepwarm explain`.
 //!
-//! The table has a fixed size of 512 KiB and takes no lock. A key that comes to share a slot replaces the other.
+//! The table has a fixed size of 512 KiB.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use strum::IntoEnumIterator;
 
 use crate::base::clock::Moment;
+use crate::base::slots::Slots;
 use crate::rules::Event;
 
 const SLOTS: usize = 1 << 16;
 
-/// A slot holds 24 bits of the key's id, the event in 8 bits, and the second of the decision in 32.
-const TAG: u64 = !0 << 40;
+/// A slot holds the second of the decision above the event's 8 bits. Seconds wrap around after 194 days.
+#[derive(Default)]
+pub struct Decisions(Slots<SLOTS>);
 
-pub struct Decisions(Box<[AtomicU64]>);
-
-impl Default for Decisions {
-    fn default() -> Self {
-        Self((0..SLOTS).map(|_| AtomicU64::new(0)).collect())
-    }
+fn stamp(now: Moment) -> u32 {
+    ((now.micros() / 1_000_000) << 8) as u32
 }
 
 impl Decisions {
@@ -28,16 +25,15 @@ impl Decisions {
     pub fn record(&self, id: u64, event: Event, now: Moment) {
         let is_change = matches!(event, Event::Renewed | Event::Extended | Event::WouldRenew | Event::MissGiven);
         for id in [id, !id].into_iter().take(1 + usize::from(is_change)) {
-            let slot = id & TAG | (event as u64 + 1) << 32 | u64::from((now.micros() / 1_000_000) as u32);
-            self.0[id as usize % SLOTS].store(slot, Relaxed);
+            self.0.set(id, stamp(now) | event as u32);
         }
     }
 
     /// The last decision, and how long ago it was made.
     pub fn last(&self, id: u64, now: Moment) -> Option<(Event, Duration)> {
-        let slot = Some(self.0[id as usize % SLOTS].load(Relaxed)).filter(|slot| slot & TAG == id & TAG)?;
-        let event = Event::iter().nth(usize::from((slot >> 32) as u8).checked_sub(1)?)?;
-        Some((event, Duration::from_secs((now.micros() / 1_000_000).saturating_sub(u64::from(slot as u32)))))
+        let slot = self.0.get(id)?;
+        let age = stamp(now).wrapping_sub(slot & !0xff) >> 8;
+        Some((Event::iter().nth(usize::from(slot as u8))?, Duration::from_secs(age.into())))
     }
 
     /// The last decision that changed something.

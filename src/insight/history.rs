@@ -9,8 +9,8 @@
 
 use std::time::Duration;
 
+use super::life::{Life, SLACK};
 use super::sampler::{Action, Store};
-use super::savings::Life;
 use crate::base::clock::Moment;
 
 /// A write later than this after a miss has nothing to do with it.
@@ -19,9 +19,6 @@ pub const LONGEST_LOAD: Duration = Duration::from_secs(30);
 /// Commands that come this soon after a write belong to it, as the EXPIRE after an HSET does. So does a
 /// miss whose reply was already on its way.
 const SAME_WRITE: Duration = Duration::from_millis(100);
-
-/// How far two readings of one expiry on the local clock can be apart.
-pub const SLACK: Duration = Duration::from_millis(150);
 
 /// A key that is reloaded within this many TTLs of a hit would have been kept by a suggested rule.
 const KEPT_TTLS: u32 = 5;
@@ -62,7 +59,7 @@ pub enum Finding {
 
 /// The time for which a key is missing.
 #[derive(Clone, Copy, Default)]
-struct Absence {
+struct MissingSpell {
     began: Moment,
     /// Misses, and their mean time since `began`.
     misses: u32,
@@ -75,7 +72,7 @@ struct Absence {
 
 #[derive(Default)]
 pub struct History {
-    absence: Absence,
+    absence: MissingSpell,
     written: Option<Moment>,
     last_hit: Option<Moment>,
     /// The TTL that the application last gave it.
@@ -108,8 +105,13 @@ impl History {
             Action::Miss => {
                 let is_early = self.ttl.is_some() && self.written.is_some() && overdue_by.is_none();
                 let is_renewable = !is_early && self.last_hit.take().is_some_and(|hit| at < hit + ttl * KEPT_TTLS);
-                self.absence =
-                    Absence { began: at, misses: 1, over_at: at + LONGEST_LOAD, is_renewable, ..Absence::default() };
+                self.absence = MissingSpell {
+                    began: at,
+                    misses: 1,
+                    over_at: at + LONGEST_LOAD,
+                    is_renewable,
+                    ..MissingSpell::default()
+                };
             }
             Action::Store(store) => {
                 let is_overdue = overdue_by.is_some() && self.life.was_extended();
@@ -143,7 +145,7 @@ impl History {
     }
 }
 
-impl Absence {
+impl MissingSpell {
     fn add_miss(&mut self, at: Moment) {
         self.misses += 1;
         let (mean, micros) = (i64::from(self.mean_micros), (at - self.began).as_micros() as i64);

@@ -16,6 +16,7 @@ mod digest;
 mod fleet;
 mod history;
 mod hot_keys;
+mod life;
 mod patterns;
 mod printable;
 mod report;
@@ -56,7 +57,7 @@ const FOLD_TURNS: usize = 4;
 const MAX_LOGGED: usize = 4;
 
 pub struct Insight {
-    sampler: Sampler,
+    pub sampler: Sampler,
     decisions: Decisions,
     digest: Mutex<Digest>,
     hasher: KeyHasher,

@@ -3,7 +3,7 @@
 //! There are two samples. Reads are drawn at random, which gives rates. Keys are chosen by their hash, and all
 //! misses and writes of such a *followed* key are observed, which gives loads. Hot keys are always followed.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
@@ -11,8 +11,9 @@ use rand::Rng;
 use rand::rngs::SmallRng;
 use smallvec::SmallVec;
 
-use crate::base::clock::Moment;
+use crate::base::clock::{Millis, Moment};
 use crate::base::context::Key;
+use crate::base::slots::Slots;
 use crate::rules::Event;
 
 /// Observations that wait to be digested, and the bytes of their keys. Further ones are dropped.
@@ -93,10 +94,10 @@ pub struct Sampler {
     threshold: AtomicU32,
     /// A key is followed if these bits of its id are zero.
     mask: AtomicU32,
-    /// Keys that are followed, or not, whatever their hash: a tag, and in the lowest bit the answer.
-    overrides: Box<[AtomicU32]>,
-    /// Keys whose hits are of no interest for now: a tag, and until which millisecond.
-    quiet: Box<[AtomicU64]>,
+    /// Keys that are followed, or not, whatever their hash: their weight.
+    overrides: Slots<OVERRIDE_SLOTS>,
+    /// Keys whose hits are of no interest for now: until which millisecond.
+    quiet: Slots<QUIET_SLOTS>,
     is_full: AtomicBool,
     key_bytes: AtomicUsize,
     queue: SyncSender<Observation>,
@@ -108,8 +109,8 @@ impl Sampler {
         let sampler = Self {
             threshold: AtomicU32::new(u32::MAX),
             mask: AtomicU32::new(0),
-            overrides: (0..OVERRIDE_SLOTS).map(|_| AtomicU32::new(0)).collect(),
-            quiet: (0..QUIET_SLOTS).map(|_| AtomicU64::new(0)).collect(),
+            overrides: Slots::default(),
+            quiet: Slots::default(),
             is_full: AtomicBool::new(false),
             key_bytes: AtomicUsize::new(0),
             queue,
@@ -140,22 +141,17 @@ impl Sampler {
     /// Observes a hit if its key is followed and not quiet.
     #[inline]
     pub fn follow_hit(&self, subject: Subject, now: Moment) {
-        if let weight @ 1.. = self.weight(subject.id) {
-            let slot = self.quiet[subject.id as usize % QUIET_SLOTS].load(Relaxed);
-            if slot as u32 != tag(subject.id) || millis(now).wrapping_sub((slot >> 32) as u32) as i32 >= 0 {
-                self.quiet_until(subject.id, now + QUIET);
-                self.send(subject, Action::Hit, weight, now);
-            }
+        if let weight @ 1.. = self.weight(subject.id)
+            && self.quiet.get(subject.id).is_none_or(|until| Millis::of(now).has_reached(Millis(until)))
+        {
+            self.quiet_until(subject.id, now + QUIET);
+            self.send(subject, Action::Hit, weight, now);
         }
     }
 
     #[inline]
     pub fn weight(&self, id: u64) -> u32 {
-        match self.overrides[id as usize % OVERRIDE_SLOTS].load(Relaxed) {
-            slot if slot & !1 == tag(id) => slot & 1,
-            _ if self.is_chosen(id) => self.mask.load(Relaxed) + 1,
-            _ => 0,
-        }
+        self.overrides.get(id).unwrap_or_else(|| if self.is_chosen(id) { self.mask.load(Relaxed) + 1 } else { 0 })
     }
 
     /// Whether the key's hash alone has it followed.
@@ -184,7 +180,7 @@ impl Sampler {
     }
 
     pub fn quiet_until(&self, id: u64, until: Moment) {
-        self.quiet[id as usize % QUIET_SLOTS].store(u64::from(millis(until)) << 32 | u64::from(tag(id)), Relaxed);
+        self.quiet.set(id, Millis::of(until).0);
     }
 
     pub fn sample_reads(&self, share: f64) {
@@ -198,20 +194,8 @@ impl Sampler {
 
     /// Replaces the overrides with these ids, and whether each is followed. Of two in one slot the later stays.
     pub fn set_overrides(&self, ids: impl Iterator<Item = (u64, bool)>) {
-        let mut slots = [0; OVERRIDE_SLOTS];
-        ids.for_each(|(id, is_followed)| slots[id as usize % OVERRIDE_SLOTS] = tag(id) | u32::from(is_followed));
-        for (slot, new) in self.overrides.iter().zip(slots).filter(|(slot, new)| slot.load(Relaxed) != *new) {
-            slot.store(new, Relaxed);
-        }
+        let overrides = Slots::default();
+        ids.for_each(|(id, is_followed)| overrides.set(id, is_followed.into()));
+        self.overrides.copy_from(&overrides);
     }
-}
-
-#[inline]
-fn tag(id: u64) -> u32 {
-    (id >> 13) as u32 & !1
-}
-
-#[inline]
-fn millis(moment: Moment) -> u32 {
-    (moment.micros() / 1000) as u32
 }

@@ -23,7 +23,8 @@ use foldhash::HashMap;
 
 use super::account::{Account, Cause};
 use super::behaviour::{Behaviour, Usage};
-use super::history::{Finding, Load, SLACK};
+use super::history::{Finding, Load};
+use super::life::{Imagined, Life, SLACK};
 use crate::base::clock::Moment;
 use crate::config::Keep;
 use crate::rules::{ActiveRule, Event, RuleSet};
@@ -36,59 +37,6 @@ const SMALLEST_FLEET: f64 = 1.5;
 
 /// The size of the fleet is judged from about this many renewals.
 const FLEET_MEMORY: f64 = 1000.0;
-
-/// The life of one key's current value.
-#[derive(Default)]
-pub struct Life {
-    /// When it expires by its own TTL, and when with renewals. In a dry run those are imaginary.
-    own_expiry: Moment,
-    kept_until: Moment,
-    /// When the shadow's load began.
-    shadow: Option<Moment>,
-    /// If that load was imaginary: what each read during it saves, and what has been credited for it.
-    imagined: Option<Imagined>,
-    /// Whether all this was noted under a dry run.
-    is_dry_run: bool,
-    /// In a dry run, if an early refresh would have replaced the value: the share of its life that it would have had.
-    next_refresh: Option<f64>,
-    /// The same for the value whose expiry led to the loads under way.
-    refreshed_at: Option<f64>,
-    was_deleted: bool,
-    /// Whether the loads under way are due to keepwarm, or in a dry run would have been spared by it.
-    is_avoidable: bool,
-    /// Every sidecar has the same chance to make the next renewal.
-    is_contested: bool,
-    /// This one made it. That counts at the next hit, since only then would another's have been noticed.
-    has_won: bool,
-    /// In a fleet's dry run: until when the key would exist, in slowed time, and whether renewal would be why.
-    fleet_expiry: Moment,
-    is_kept_by_fleet: bool,
-    /// The last miss came while that was so.
-    would_have_hit: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Imagined {
-    worth: f64,
-    credited: f64,
-}
-
-impl Life {
-    /// A dry run's expiries are imaginary, so nothing carries over when a rule goes live, or back.
-    pub fn belong_to(&mut self, rule: &ActiveRule) {
-        if self.is_dry_run != rule.config.dry_run {
-            *self = Self { is_dry_run: rule.config.dry_run, ..Self::default() };
-        }
-    }
-
-    pub fn was_extended(&self) -> bool {
-        self.kept_until > self.own_expiry + SLACK
-    }
-
-    fn begin(&mut self, expiry: Moment) {
-        (self.own_expiry, self.kept_until) = (expiry, expiry);
-    }
-}
 
 /// A followed key of a rule, at the time of an observation.
 pub struct Case<'a> {

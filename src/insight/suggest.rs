@@ -82,7 +82,7 @@ pub fn suggest(pattern: &Pattern, evidence: &Evidence) -> Result<Suggestion, &'s
     lines.extend(evidence.patterns.iter().any(|other| other.db != 0).then(|| format!("db = {}", pattern.db)));
     lines.push("stampede_protection = true\ndry_run = true # remove this line to go live".to_owned());
     lines.push("max_keep = \"0s\" # no value outlives its TTL".to_owned());
-    lines.extend(renewal.iter().flat_map(Renewal::choice));
+    lines.extend(renewal.iter().flat_map(RenewalChoice::choice));
     lines.extend(longer_wait(usage));
     let renewal_saves_loads = renewal.map(|renewal| renewal.saves_loads);
     let worth = saves_seconds + renewal_saves_loads.unwrap_or(0.0) * load_time;
@@ -143,14 +143,14 @@ fn exclusions(pattern: &Pattern, text: &str, others: &[Pattern]) -> Option<Vec<S
     Some(exclude)
 }
 
-struct Renewal {
+struct RenewalChoice {
     max_keep: Duration,
     min_ttl: Option<Duration>,
     /// Beyond what protection saves.
     saves_loads: f64,
 }
 
-impl Renewal {
+impl RenewalChoice {
     fn choice(&self) -> Vec<String> {
         let (loads, max_keep) = (self.saves_loads, rounded(self.max_keep));
         let mut lines = vec![
@@ -168,14 +168,14 @@ impl Renewal {
 }
 
 /// It is `None` if there is no TTL, or one too short or too long to renew.
-fn renewal(usage: &Usage) -> Option<Renewal> {
+fn renewal(usage: &Usage) -> Option<RenewalChoice> {
     let (shortest, longest) = usage.ttls?;
     // Much shorter entries, such as those for "not found", are short on purpose.
     let ttl = shortest.max(longest / 4);
     let max_keep = MAX_KEEPS.into_iter().map(Duration::from_secs).rfind(|&keep| keep <= ttl * STALE_TTLS)?;
     let spared = 1.0 - longest.div_duration_f64(Keep::AtMost(max_keep).period()?);
     let saves_loads = ((usage.renewable - usage.renewable_duplicates) * spared).round();
-    (ttl < max_keep / 2).then_some(Renewal { max_keep, min_ttl: (shortest < ttl).then_some(ttl), saves_loads })
+    (ttl < max_keep / 2).then_some(RenewalChoice { max_keep, min_ttl: (shortest < ttl).then_some(ttl), saves_loads })
 }
 
 /// Whole seconds, or under ten of them whole milliseconds.

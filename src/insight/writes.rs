@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::Insight;
-use super::sampler::{Action, Store, Subject};
+use super::sampler::{Action, Sampler, Store, Subject};
 use crate::base::clock::Moment;
 use crate::base::context::ClientContext;
 use crate::resp::{Command, Keys, Request, TtlWrite};
@@ -52,13 +51,14 @@ pub struct WriteObserver {
 }
 
 impl WriteObserver {
-    /// Observes a request in database `db` that is not a read.
+    /// Observes a request that is not a read, in the client's database.
     #[inline]
     pub fn request(
         &mut self,
-        insight: &Insight,
-        (client, db): (&ClientContext, u32),
-        (command, request): (Command, &Request),
+        sampler: &Sampler,
+        client: &ClientContext,
+        command: Command,
+        request: &Request,
         now: Moment,
     ) {
         let keys = match command {
@@ -69,10 +69,11 @@ impl WriteObserver {
             Command::Script => Keys::Declared,
             _ => return,
         };
+        let db = client.upstream().db;
         let is_set = command == Command::Write(Keys::First) && (request.arg_is(0, "sadd") || request.arg_is(0, "zadd"));
         for key in keys.positions(request).filter_map(|at| request.arg(at)).filter(|key| !key.is_empty()) {
             let subject = Subject::new(db, client.key(key));
-            insight.sampler.follow(subject, || self.action(command, request, key), now);
+            sampler.follow(subject, || self.action(command, request, key), now);
             if !is_set && matches!(command, Command::TtlWrite(TtlWrite::Set | TtlWrite::SetEx) | Command::Write(_)) {
                 self.stored.set(key);
                 self.stored_id = subject.id;
@@ -81,7 +82,7 @@ impl WriteObserver {
         if is_set {
             self.member.set(request.arg(request.argc - 1).unwrap_or_default());
             if self.member.names(self.stored.get()) {
-                insight.sampler.follow(Subject { db, key: &[], id: self.stored_id }, || Action::Index, now);
+                sampler.follow(Subject { db, key: &[], id: self.stored_id }, || Action::Index, now);
             }
         }
     }

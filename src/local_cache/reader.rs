@@ -53,7 +53,8 @@ impl CacheReader {
         &mut self,
         cache: &LocalCache,
         connection: &mut Connection,
-        (kind, request): (Read, &Request),
+        kind: Read,
+        request: &Request,
         now: Moment,
         is_wanted: impl Fn(&ClientContext, Key) -> bool,
     ) -> bool {
@@ -74,7 +75,7 @@ impl CacheReader {
                 && (1..request.argc).all(|at| {
                     request.arg(at).map(|key| client.key(key)).is_some_and(|key| {
                         self.server_reads[key.hash as usize % SLOTS] <= passed
-                            && cache.store.answer(key, (owner, confirmation.round), (out, room), now)
+                            && cache.store.answer(key, owner, confirmation.round, out, room, now)
                             && is_wanted(client, key)
                     })
                 })
@@ -96,7 +97,8 @@ impl CacheReader {
         &mut self,
         cache: &Arc<LocalCache>,
         client: &ClientContext,
-        (key, reply): (Key, &ReadReply),
+        key: Key,
+        reply: &ReadReply,
         hot: Option<(&ActiveRule, u32)>,
         now: Moment,
     ) -> ReadAction {
@@ -108,7 +110,7 @@ impl CacheReader {
         let owner = Owner { connection: connection.unwrap_or(0), db: client.upstream().db };
         let wanted =
             hot.filter(|(_, hits)| *hits >= HITS_TO_CACHE && reply.may_intervene && (1..=MAX_VALUE).contains(&size));
-        match (cache.store.compare(key, owner, (reply.bytes, size), now), wanted) {
+        match (cache.store.compare(key, owner, reply.bytes, size, now), wanted) {
             (Comparison::Undecided(entry), _) => {
                 self.comparing = Some((key.hash, entry));
                 self.find_tracking(cache, client, connection, now);
@@ -118,7 +120,7 @@ impl CacheReader {
                 Some(_) if rule.config.dry_run => rule.count(Event::WouldAnswer),
                 Some(keep) => {
                     if let Some(tracking) = self.find_tracking(cache, client, connection, now) {
-                        let request = cache.store.reserve(key, owner, (keep, keep.min(rule.config.window)), now);
+                        let request = cache.store.reserve(key, owner, keep, keep.min(rule.config.window), now);
                         // If there is no room for it, the place lapses and a later hit asks again.
                         let _dropped = tracking.push(TrackingJob::Fill(request));
                     }

@@ -47,7 +47,7 @@ pub struct FillRequest {
     ticket: u64,
 }
 
-struct Entry {
+struct CacheEntry {
     owner: Owner,
     ticket: u64,
     /// The value as a bulk string, which both protocols write alike. There is none until a fill succeeds.
@@ -63,7 +63,7 @@ struct Entry {
 struct Entries {
     key: Box<[u8]>,
     flushes: u64,
-    each: SmallVec<[Entry; 1]>,
+    each: SmallVec<[CacheEntry; 1]>,
 }
 
 #[derive(Clone)]
@@ -72,7 +72,7 @@ struct Size;
 impl Weighter<u64, Entries> for Size {
     /// A tracking connection keeps the key too, to read it again.
     fn weight(&self, _: &u64, entries: &Entries) -> u64 {
-        let size = |entry: &Entry| 192 + entries.key.len() + entry.reply.as_ref().map_or(0, Bytes::len);
+        let size = |entry: &CacheEntry| 192 + entries.key.len() + entry.reply.as_ref().map_or(0, Bytes::len);
         (128 + entries.key.len() + entries.each.iter().map(size).sum::<usize>()) as u64
     }
 }
@@ -115,18 +115,12 @@ pub struct Store {
 impl Store {
     /// Appends a key's reply to `out`, if it has an entry that a round up to `round` vouches for and `out` stays within `room`.
     #[inline]
-    pub fn answer(
-        &self,
-        key: Key,
-        (owner, round): (Owner, u64),
-        (out, room): (&mut Vec<u8>, usize),
-        now: Moment,
-    ) -> bool {
+    pub fn answer(&self, key: Key, owner: Owner, round: u64, out: &mut Vec<u8>, room: usize, now: Moment) -> bool {
         let shard = self.shards.lock(key.hash);
         let entries = shard.0.get(&key.hash).filter(|entries| self.is_current(entries, key.bytes));
-        let is_servable = |entry: &&Entry| entry.owner == owner && entry.round < round && now < entry.until;
+        let is_servable = |entry: &&CacheEntry| entry.owner == owner && entry.round < round && now < entry.until;
         match entries.and_then(|entries| entries.each.iter().find(is_servable)) {
-            Some(Entry { reply: Some(reply), last_read, .. }) if out.len() + reply.len() <= room => {
+            Some(CacheEntry { reply: Some(reply), last_read, .. }) if out.len() + reply.len() <= room => {
                 out.extend_from_slice(reply);
                 last_read.set(now);
                 true
@@ -138,7 +132,7 @@ impl Store {
     /// Drops a key's entries unless they agree with a reply from the server, which is `size` bytes long and starts
     /// with `bytes`. A size of zero stands for a reply that is no string.
     #[inline]
-    pub fn compare(&self, key: Key, owner: Owner, (bytes, size): (&[u8], usize), now: Moment) -> Comparison {
+    pub fn compare(&self, key: Key, owner: Owner, bytes: &[u8], size: usize, now: Moment) -> Comparison {
         let mut shard = self.shards.lock(key.hash);
         let Some(entries) = shard.0.peek(&key.hash).filter(|entries| self.is_current(entries, key.bytes)) else {
             return Comparison::Absent;
@@ -163,7 +157,7 @@ impl Store {
     }
 
     /// Makes a place for an entry, and returns the request that will fill it.
-    pub fn reserve(&self, key: Key, owner: Owner, (keep, idle): (Duration, Duration), now: Moment) -> FillRequest {
+    pub fn reserve(&self, key: Key, owner: Owner, keep: Duration, idle: Duration, now: Moment) -> FillRequest {
         let (ticket, mut shard) = (self.tickets.fetch_add(1, SeqCst), self.shards.lock(key.hash));
         let known =
             shard.0.remove(&key.hash).map(|(_, entries)| entries).filter(|entries| self.is_current(entries, key.bytes));
@@ -173,7 +167,7 @@ impl Store {
             each: SmallVec::new(),
         });
         entries.each.retain(|entry| entry.owner != owner && now < entry.until);
-        entries.each.push(Entry {
+        entries.each.push(CacheEntry {
             owner,
             ticket,
             reply: None,

@@ -175,7 +175,8 @@ impl ReplyObserver for Observer<'_> {
             true => self.state.cache.get_or_insert_default().server_read(
                 &features.local_cache,
                 client,
-                (key, &reply),
+                key,
+                &reply,
                 heat,
                 now,
             ),

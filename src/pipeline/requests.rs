@@ -36,7 +36,6 @@ impl Pipeline {
         if !self.scanner.is_streaming() {
             self.state.groups.begin_batch(cx.now);
         }
-        if has_input {}
         self.state.cache.iter_mut().for_each(|cache| cache.begin_batch());
         // How many of the requests could go over a shared connection, as long as all of them could.
         let may_share = may_share && !self.connection.session.has_unknown_setting;
@@ -127,7 +126,7 @@ impl Pipeline {
             }
             Command::TtlWrite(write) if whole && enabled.rules => {
                 self.note_guarded_use(command, request, cx);
-                self.pass_with_jitter((write, request), size, splice, cx);
+                self.pass_with_jitter(write, request, size, splice, cx);
             }
             _ => {
                 if enabled.rules {
@@ -152,10 +151,8 @@ impl Pipeline {
     fn expect(&mut self, command: Command, request: &Request, cx: &Context) {
         let (Self { connection, state, .. }, enabled) = (self, cx.rules.enabled);
         let writes = enabled.rules.then_some(state.groups.batch_sent());
-        if !matches!(command, Command::Read(_))
-            && let Some(db) = connection.known_db()
-        {
-            state.writes.request(&cx.features.insight, (connection.client(), db), (command, request), cx.now);
+        if !matches!(command, Command::Read(_)) && connection.known_db().is_some() {
+            state.writes.request(&cx.features.insight.sampler, connection.client(), command, request, cx.now);
         }
         connection.expect(command, request, writes);
         match command {
@@ -175,7 +172,7 @@ impl Pipeline {
         let Some(cache) = state.cache.as_mut().filter(|_| !is_stalled) else { return false };
         state.groups.close(connection);
         // A reader that is owed an early miss gets it with the server's reply.
-        if !cache.answer(&cx.features.local_cache, connection, (kind, request), now, |client, key| {
+        if !cache.answer(&cx.features.local_cache, connection, kind, request, now, |client, key| {
             !stampede.owes_miss(client, key, now)
         }) {
             return false;
@@ -216,11 +213,12 @@ impl Pipeline {
     }
 
     #[inline]
-    fn pass_with_jitter(&mut self, write: (TtlWrite, &Request), size: usize, splice: &mut Splice, cx: &Context) {
-        let shorten = || jitter::shorten(write, &self.connection, cx.rules, &cx.features.guards, &mut self.state.rng);
+    fn pass_with_jitter(&mut self, write: TtlWrite, request: &Request, size: usize, splice: &mut Splice, cx: &Context) {
+        let shorten =
+            || jitter::shorten(write, request, &self.connection, cx.rules, &cx.features.guards, &mut self.state.rng);
         let Some(ttl) = cx.rules.enabled.jitter.then(shorten).flatten() else { return splice.pass(size) };
         let (mut digits, option) = (itoa::Buffer::new(), ttl.becomes_px.then_some((ttl.at - 1, &b"PX"[..])));
-        splice.replace_args(write.1, size, option.into_iter().chain([(ttl.at, digits.format(ttl.units).as_bytes())]));
+        splice.replace_args(request, size, option.into_iter().chain([(ttl.at, digits.format(ttl.units).as_bytes())]));
     }
 
     /// Whether to keep back a request of which `size` bytes have come, because it may be changed or parked once whole.

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::plan::check_interval;
-use crate::base::clock::Moment;
+use crate::base::clock::Millis;
 use crate::rules::ActiveRule;
 use crate::upstream::Priority;
 
@@ -25,29 +25,6 @@ const QUEUED: Duration = Duration::from_secs(10);
 
 /// A key stays in the table for at least this long after its last hit, which tells that its row exists.
 const REMEMBERED: Duration = Duration::from_secs(10);
-
-/// Milliseconds on a clock that wraps around. Sweeps remove an entry long before that matters.
-#[derive(Clone, Copy, Default)]
-pub struct Millis(pub u32);
-
-impl Millis {
-    const FURTHEST: Duration = Duration::from_hours(14 * 24);
-
-    #[inline]
-    pub fn of(moment: Moment) -> Self {
-        Self((moment.micros() / 1000) as u32)
-    }
-
-    #[inline]
-    pub fn plus(self, span: Duration) -> Self {
-        Self(self.0.wrapping_add(span.min(Self::FURTHEST).as_millis() as u32))
-    }
-
-    #[inline]
-    pub fn has_reached(self, other: Self) -> bool {
-        self.0.wrapping_sub(other.0) as i32 >= 0
-    }
-}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum State {

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::entry::Millis;
+use crate::base::clock::Millis;
 use crate::base::context::KeyId;
 
 const SLOTS: usize = 2048;

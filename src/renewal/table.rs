@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use prefetch_index::prefetch_index;
 
-use super::entry::{Entry, Heat, Millis, State, Urgency};
+use super::entry::{Entry, Heat, State, Urgency};
 use super::quiet::QuietKeys;
-use crate::base::clock::Moment;
+use crate::base::clock::{Millis, Moment};
 use crate::base::context::KeyId;
 use crate::base::sharded::Sharded;
 use crate::rules::RuleSet;

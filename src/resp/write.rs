@@ -119,7 +119,7 @@ impl TtlWrite {
     /// Whether it writes one key only if that does not exist.
     #[inline]
     pub fn is_nx(self, request: &Request) -> bool {
-        self == Self::SetNx || (self == Self::Set && (3..request.argc).any(|at| request.arg_is(at, "nx")))
+        self == Self::SetNx || (self == Self::Set && SetOptions::from(3, request).is_some_and(|set| set.nx))
     }
 
     /// The TTL that the write sets, unless it is absolute, or decides whether the command applies.

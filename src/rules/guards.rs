@@ -18,7 +18,7 @@ const SHARDS: usize = 32;
 /// Keys under WATCH at one time. Applications watch a handful on each connection.
 const MAX_WATCHED: usize = 100_000;
 
-/// Keys in one generation of a [`Recent`] set: as many as fit a table of 2^17 slots.
+/// Keys in one generation of an [`AgingSet`]: as many as fit a table of 2^17 slots.
 const GENERATION: usize = 114_688;
 
 /// How long a miss makes a `SET NX` a refill. It is twice the longest load that keepwarm follows.
@@ -49,13 +49,13 @@ impl From<Guard> for Event {
 
 /// A set that forgets the keys that were added longest ago, a generation at a time.
 #[derive(Default)]
-struct Recent {
+struct AgingSet {
     newer: HashSet<u64>,
     older: HashSet<u64>,
     since: Moment,
 }
 
-impl Recent {
+impl AgingSet {
     fn insert(&mut self, hash: u64, now: Moment) {
         if self.newer.len() >= GENERATION / SHARDS {
             self.turn_over(now);
@@ -82,9 +82,9 @@ impl Recent {
 struct GuardShard {
     /// How many connections watch each key.
     watched: HashMap<u64, u32>,
-    counters: Recent,
-    locks: Recent,
-    misses: Recent,
+    counters: AgingSet,
+    locks: AgingSet,
+    misses: AgingSet,
 }
 
 #[derive(Default)]

@@ -23,7 +23,7 @@ const HOPELESS_LOADS: u32 = 5;
 const PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-struct History {
+struct LoadTimes {
     samples: VecDeque<Duration>,
     median: Option<Duration>,
     last_ended: Option<Moment>,
@@ -31,7 +31,7 @@ struct History {
 }
 
 #[derive(Default)]
-pub struct Loads(Mutex<History>);
+pub struct Loads(Mutex<LoadTimes>);
 
 impl Loads {
     pub fn measured(&self) -> Option<Duration> {

@@ -35,7 +35,7 @@ pub enum Verdict {
     Unmatched,
 }
 
-struct Pattern {
+struct RulePattern {
     glob: Glob,
     rule: usize,
     db: Option<u32>,
@@ -45,7 +45,7 @@ struct Pattern {
 
 pub struct Matcher {
     /// In the order of the rules, with each rule's exclusions first.
-    patterns: Vec<Pattern>,
+    patterns: Vec<RulePattern>,
     index: Option<Index>,
 }
 
@@ -64,7 +64,7 @@ impl Matcher {
             for (globs, excludes) in [(&rule.exclude, true), (&rule.patterns, false)] {
                 patterns.extend(globs.iter().map(|glob| {
                     let spelled = GuardWords::of(glob.spelling());
-                    Pattern { glob: glob.clone(), rule: index, db: rule.db, excludes, spelled }
+                    RulePattern { glob: glob.clone(), rule: index, db: rule.db, excludes, spelled }
                 }));
             }
         }
@@ -85,7 +85,7 @@ impl Matcher {
     /// Whether any pattern matches the key, in any database.
     pub fn mentions(&self, key: &[u8]) -> bool {
         let mut work = 0;
-        let mut matches = |pattern: &Pattern| work > MAX_WORK || pattern.glob.matches(key, &mut work);
+        let mut matches = |pattern: &RulePattern| work > MAX_WORK || pattern.glob.matches(key, &mut work);
         match &self.index {
             None => self.patterns.iter().any(matches),
             Some(index) => index.candidates(key).into_iter().any(|at| matches(&self.patterns[at])),
@@ -94,7 +94,7 @@ impl Matcher {
 }
 
 #[inline]
-fn judge<'a>(patterns: impl Iterator<Item = &'a Pattern>, db: Option<u32>, key: &[u8]) -> Verdict {
+fn judge<'a>(patterns: impl Iterator<Item = &'a RulePattern>, db: Option<u32>, key: &[u8]) -> Verdict {
     let (mut verdict, mut excluded, mut words, mut work) = (Verdict::Unmatched, None, None, 0);
     for pattern in patterns {
         if work > MAX_WORK {
@@ -118,7 +118,7 @@ fn judge<'a>(patterns: impl Iterator<Item = &'a Pattern>, db: Option<u32>, key: 
 }
 
 impl Index {
-    fn new(patterns: &[Pattern]) -> Result<Self> {
+    fn new(patterns: &[RulePattern]) -> Result<Self> {
         let mut sharers = HashMap::<&[u8], usize>::default();
         for piece in patterns.iter().flat_map(|pattern| pattern.glob.literals()) {
             *sharers.entry(piece).or_default() += 1;

@@ -44,7 +44,7 @@ struct Unanswered {
 }
 
 #[derive(Default)]
-struct Evidence {
+struct Reloading {
     unanswered: Option<Unanswered>,
     next_probe: Moment,
 }
@@ -57,7 +57,7 @@ pub enum OutageChange {
 
 #[derive(Default)]
 pub struct Outage {
-    evidence: Mutex<Evidence>,
+    evidence: Mutex<Reloading>,
     /// What the last review concluded, for hits to read without the lock.
     is_on: AtomicBool,
     wants_probe: AtomicBool,
@@ -113,7 +113,7 @@ impl Outage {
 
     /// Whether the reader of this key is to be the probe. A key that has failed may be a removed row, and is passed over.
     pub fn take_probe(&self, key: u64, now: Moment) -> bool {
-        let Evidence { unanswered: Some(unanswered), next_probe } = &mut *self.evidence.lock() else { return false };
+        let Reloading { unanswered: Some(unanswered), next_probe } = &mut *self.evidence.lock() else { return false };
         let is_taken =
             key != unanswered.first.key && key != unanswered.last.key && self.wants_probe.swap(false, Relaxed);
         if is_taken {

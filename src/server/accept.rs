@@ -116,7 +116,7 @@ async fn serve(proxy: &Arc<Proxy>, node: Arc<Node>, socket: Accepted) -> Closed 
     match connected {
         Ok(ServerConnection { stream, upstream }) => {
             let (id, host) = (permit.id, Host { proxy, node, local_ip, permit: Some(permit) });
-            let mut relay = Relay::new(host, proxy.features.clone(), id, client, (stream, upstream.clone()));
+            let mut relay = Relay::new(host, proxy.features.clone(), id, client, stream, upstream.clone());
             let reason = (&mut relay).await;
             // With a client certificate the server may log a new connection in as its user, which RESET would undo.
             if let Some(pool) = proxy.features.pool.as_ref().filter(|_| proxy.config.tls.upstream_identity.is_none()) {

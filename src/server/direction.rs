@@ -94,7 +94,8 @@ impl Direction {
     pub fn poll_turn(
         &mut self,
         cx: &mut Context,
-        (source, sink): (&mut Stream, &mut Stream),
+        source: &mut Stream,
+        sink: &mut Stream,
         turn: Turn,
         follow: impl FnOnce(&mut Splice, bool),
     ) -> Poll<()> {

@@ -83,7 +83,8 @@ impl<H: RelayHost> Relay<H> {
         features: Arc<Features>,
         id: u64,
         client: Stream,
-        (server, upstream): (Stream, UpstreamKey),
+        server: Stream,
+        upstream: UpstreamKey,
     ) -> Self {
         Self {
             host,
@@ -119,7 +120,7 @@ impl<H: RelayHost> Relay<H> {
         let may_share = features.pool.is_some() && self.replies.is_empty() && self.rewrite.is_none();
         let turn = Turn { may_read: pipeline.wants_input(), has_more: pipeline.has_requests() };
         let waker = cx.waker();
-        self.requests.poll_turn(cx, (&mut self.client, &mut self.server), turn, |splice, ended| {
+        self.requests.poll_turn(cx, &mut self.client, &mut self.server, turn, |splice, ended| {
             step(features, now, waker, |cx| {
                 pipeline.requests(splice, ended, may_share && !ended && is_crowded(cx.now), cx)
             });
@@ -158,7 +159,8 @@ impl<H: RelayHost> Relay<H> {
         }
         let moved = self.replies.poll_turn(
             cx,
-            (&mut self.server, &mut self.client),
+            &mut self.server,
+            &mut self.client,
             Turn { may_read: !has_more, has_more },
             follow,
         );

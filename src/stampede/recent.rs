@@ -32,18 +32,18 @@ pub enum Recent {
     Removed,
 }
 
-pub struct Load {
+pub struct Unfinished {
     /// It is not known after a removal.
     pub began: Option<Moment>,
 }
 
 #[derive(Clone, Copy)]
-enum Entry {
+enum LastEvent {
     Missed { first: Moment, last: Moment, connection: u64 },
     Removed { at: Moment },
 }
 
-type Slot = Mutex<Option<(KeyId, Entry)>>;
+type Slot = Mutex<Option<(KeyId, LastEvent)>>;
 
 /// It takes no memory until a rule needs it.
 pub struct RecentMisses(LazyLock<Box<[Slot]>>);
@@ -60,21 +60,21 @@ impl RecentMisses {
         let mut slot = self.slot(id).lock();
         let first = match *slot {
             // This miss was held, and is older than the removal.
-            Some((own, Entry::Removed { .. })) if own == id => return,
-            Some((own, Entry::Missed { first, last, .. })) if own == id && now < last + NEW_LOAD_AFTER => first,
+            Some((own, LastEvent::Removed { .. })) if own == id => return,
+            Some((own, LastEvent::Missed { first, last, .. })) if own == id && now < last + NEW_LOAD_AFTER => first,
             _ => now,
         };
-        *slot = Some((id, Entry::Missed { first, last: now, connection }));
+        *slot = Some((id, LastEvent::Missed { first, last: now, connection }));
     }
 
     /// What a further miss finds, where a load is `due` after so long. Only one miss is told of a removal.
     pub fn consult(&self, id: KeyId, due: Duration, now: Moment) -> Recent {
         let mut slot = self.slot(id).lock();
         match slot.filter(|(own, _)| *own == id) {
-            Some((_, Entry::Missed { last, connection, .. })) if now < last + due => {
+            Some((_, LastEvent::Missed { last, connection, .. })) if now < last + due => {
                 Recent::Loading { since: last, connection }
             }
-            Some((_, Entry::Removed { at })) if now < at + LONGEST_LOAD => {
+            Some((_, LastEvent::Removed { at })) if now < at + LONGEST_LOAD => {
                 *slot = None;
                 Recent::Removed
             }
@@ -84,16 +84,16 @@ impl RecentMisses {
 
     /// Forgets the key. Returns its load, if one may have been under way.
     #[inline]
-    pub fn forget(&self, id: KeyId, now: Moment) -> Option<Load> {
+    pub fn forget(&self, id: KeyId, now: Moment) -> Option<Unfinished> {
         match self.slot(id).lock().take_if(|(own, _)| *own == id)?.1 {
-            Entry::Missed { first, .. } if now < first + LONGEST_LOAD => Some(Load { began: Some(first) }),
-            Entry::Removed { at } if now < at + LONGEST_LOAD => Some(Load { began: None }),
+            LastEvent::Missed { first, .. } if now < first + LONGEST_LOAD => Some(Unfinished { began: Some(first) }),
+            LastEvent::Removed { at } if now < at + LONGEST_LOAD => Some(Unfinished { began: None }),
             _ => None,
         }
     }
 
     pub fn removed(&self, id: KeyId, now: Moment) {
-        *self.slot(id).lock() = Some((id, Entry::Removed { at: now }));
+        *self.slot(id).lock() = Some((id, LastEvent::Removed { at: now }));
     }
 
     #[inline]

@@ -68,7 +68,7 @@ fn is_store(name: &[u8]) -> bool {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Stage {
+enum GroupStage {
     /// No group has begun since the last barrier, so another barrier would say nothing.
     #[default]
     Clear,
@@ -89,7 +89,7 @@ enum Eligible {
 
 #[derive(Default)]
 pub struct Groups {
-    stage: Stage,
+    stage: GroupStage,
     /// The open group's requests.
     requests: BytesMut,
     /// When the batch began to arrive. It tells one batch from another.
@@ -112,13 +112,15 @@ impl Groups {
     /// Notes a request, before the connection expects its reply. It has no `bytes` if it came in pieces.
     #[inline]
     pub fn note(&mut self, connection: &mut Connection, command: Command, request: &Request, bytes: Option<&[u8]>) {
-        let is_in_transaction = self.stage == Stage::InTransaction;
+        let is_in_transaction = self.stage == GroupStage::InTransaction;
         let next = match Role::of(command, request) {
             Role::Read(keys) if !self.is_eligible(connection.client(), keys, request) => None,
-            Role::Read(_) if is_in_transaction => Some(Stage::InTransaction),
-            Role::Read(_) if connection.may_repeat() => Some(Stage::Open),
-            Role::Multi if connection.may_repeat() && connection.prefix() == Prefix::None => Some(Stage::InTransaction),
-            Role::Exec if is_in_transaction => Some(Stage::Open),
+            Role::Read(_) if is_in_transaction => Some(GroupStage::InTransaction),
+            Role::Read(_) if connection.may_repeat() => Some(GroupStage::Open),
+            Role::Multi if connection.may_repeat() && connection.prefix() == Prefix::None => {
+                Some(GroupStage::InTransaction)
+            }
+            Role::Exec if is_in_transaction => Some(GroupStage::Open),
             // A read of the key behind it finds the value, and is not held.
             Role::Store if !connection.is_in_transaction() => return self.close(connection),
             Role::Write(keys) if !connection.is_in_transaction() => {
@@ -130,7 +132,7 @@ impl Groups {
         };
         match next.filter(|_| self.append(connection, request, bytes)) {
             Some(next) => {
-                if !matches!(self.stage, Stage::Open | Stage::InTransaction) {
+                if !matches!(self.stage, GroupStage::Open | GroupStage::InTransaction) {
                     connection.pending.push(Expected::Marker(Marker::GroupStart { sent: self.sent }));
                 }
                 self.stage = next;
@@ -146,11 +148,11 @@ impl Groups {
     #[inline]
     pub fn close(&mut self, connection: &mut Connection) {
         match self.stage {
-            Stage::Clear | Stage::Closed => {}
-            Stage::InTransaction => self.barrier(connection),
-            Stage::Open => {
+            GroupStage::Clear | GroupStage::Closed => {}
+            GroupStage::InTransaction => self.barrier(connection),
+            GroupStage::Open => {
                 end_group(connection, &self.requests);
-                self.stage = Stage::Closed;
+                self.stage = GroupStage::Closed;
                 self.forget_requests();
             }
         }
@@ -159,7 +161,7 @@ impl Groups {
     /// No read before this place may be repeated. An open group is void.
     #[inline]
     pub fn barrier(&mut self, connection: &mut Connection) {
-        if std::mem::take(&mut self.stage) != Stage::Clear {
+        if std::mem::take(&mut self.stage) != GroupStage::Clear {
             connection.pending.push(Expected::Marker(Marker::Barrier));
         }
         self.forget_requests();

@@ -49,7 +49,7 @@ pub struct HoldContext<'a> {
 
 /// What the passing bytes belong to.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Stage {
+enum Passing {
     #[default]
     Between,
     /// A group's reply, which is kept until its end.
@@ -61,7 +61,7 @@ enum Stage {
 #[derive(Default)]
 pub struct HeldReplies {
     backlog: Backlog,
-    stage: Stage,
+    stage: Passing,
     /// The output of this step up to here has been dealt with.
     mark: usize,
     /// What the passing group's reply holds so far.
@@ -95,7 +95,7 @@ impl HeldReplies {
     /// Whether the passing read is one of the client's own, in a group.
     #[inline]
     pub fn is_in_group(&self) -> bool {
-        self.stage != Stage::Between && !self.is_repeating()
+        self.stage != Passing::Between && !self.is_repeating()
     }
 
     #[inline]
@@ -205,14 +205,14 @@ impl HeldReplies {
         match marker {
             Marker::GroupStart { sent } => {
                 self.collect(splice);
-                self.stage = Stage::Capturing { sent };
+                self.stage = Passing::Capturing { sent };
                 self.absence = Absence::None;
             }
             Marker::GroupEnd { .. } if self.is_repeating() => self.end_repeat(cx, splice),
             Marker::GroupEnd { .. } => self.end_group(cx, requests, splice),
             Marker::Barrier => {
                 self.let_go(cx, Event::Interrupted, splice);
-                self.stage = Stage::Between;
+                self.stage = Passing::Between;
                 self.settled.append(&mut self.misses);
             }
         }
@@ -225,7 +225,7 @@ impl HeldReplies {
         if std::mem::take(&mut self.owes_loader) {
             self.interrupt(cx);
         }
-        if self.stage != Stage::Between || self.is_stalled() {
+        if self.stage != Passing::Between || self.is_stalled() {
             let may_stream = self.misses.is_empty() && self.backlog.is_clear();
             let size = self.captured.len() + splice.position() - self.mark;
             if may_stream && (!has_more_keys || size > MAX_UNDECIDED.min(limit / 2)) {
@@ -253,10 +253,10 @@ impl HeldReplies {
 
     /// The server will send no more. Every reply that it has given in full is let go.
     pub fn server_ended(&mut self, cx: &HoldContext, splice: &mut Splice) {
-        if self.is_repeating() && self.stage != Stage::Streaming {
+        if self.is_repeating() && self.stage != Passing::Streaming {
             self.collect(splice);
             self.captured.clear();
-            self.stage = Stage::Between;
+            self.stage = Passing::Between;
             self.backlog.abandon_repeat();
         }
         self.let_go(cx, Event::Interrupted, splice);
@@ -264,14 +264,14 @@ impl HeldReplies {
 
     /// Stops capturing the passing group's reply. No group before it may be waiting.
     fn stream(&mut self, splice: &mut Splice) {
-        if let Stage::Capturing { sent } = self.stage {
+        if let Passing::Capturing { sent } = self.stage {
             if !self.captured.is_empty() {
                 self.collect(splice);
                 self.backlog.push(std::mem::take(&mut self.captured), None);
             }
             // What the rest of it will say is not known yet.
             self.backlog.batch_missed(sent);
-            self.stage = Stage::Streaming;
+            self.stage = Passing::Streaming;
         }
     }
 
@@ -279,7 +279,7 @@ impl HeldReplies {
     #[inline]
     fn collect(&mut self, splice: &mut Splice) {
         match self.stage {
-            Stage::Capturing { .. } => splice.divert(self.mark, &mut self.captured),
+            Passing::Capturing { .. } => splice.divert(self.mark, &mut self.captured),
             _ if self.backlog.is_clear() => {}
             _ => {
                 let mut bytes = Vec::new();
@@ -294,14 +294,14 @@ impl HeldReplies {
     #[inline]
     fn end_group(&mut self, cx: &HoldContext, requests: &[u8], splice: &mut Splice) {
         match self.stage {
-            Stage::Capturing { sent }
+            Passing::Capturing { sent }
                 if self.misses.is_empty() && self.captured.is_empty() && self.backlog.is_clear() =>
             {
                 if self.absence != Absence::None {
                     self.backlog.batch_missed(sent);
                 }
             }
-            Stage::Capturing { sent } => {
+            Passing::Capturing { sent } => {
                 self.collect(splice);
                 let (misses, absence) = (std::mem::take(&mut self.misses), self.absence);
                 let status = match absence {
@@ -313,9 +313,9 @@ impl HeldReplies {
                 let group = HeldGroup { requests: requests.to_vec(), keys, sent, misses, absence, status };
                 self.backlog.push(std::mem::take(&mut self.captured), Some(Box::new(group)));
             }
-            Stage::Streaming | Stage::Between => self.settled.append(&mut self.misses),
+            Passing::Streaming | Passing::Between => self.settled.append(&mut self.misses),
         }
-        self.stage = Stage::Between;
+        self.stage = Passing::Between;
     }
 
     /// The reply to the repeat of a group is complete, and takes the place of its first one.
@@ -326,11 +326,11 @@ impl HeldReplies {
             group.absence = self.absence;
             group.answered_again(cx);
             match self.stage {
-                Stage::Capturing { .. } => self.backlog.push(std::mem::take(&mut self.captured), Some(group)),
-                Stage::Streaming | Stage::Between => self.settled.append(&mut group.misses),
+                Passing::Capturing { .. } => self.backlog.push(std::mem::take(&mut self.captured), Some(group)),
+                Passing::Streaming | Passing::Between => self.settled.append(&mut group.misses),
             }
         }
         self.backlog.resume();
-        self.stage = Stage::Between;
+        self.stage = Passing::Between;
     }
 }

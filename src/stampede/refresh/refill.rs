@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::base::clock::Moment;
 use crate::connection::Connection;
 use crate::metrics::traffic::Stat;
-use crate::resp::{Command, Request, SetOptions, Splice, TtlWrite, Value};
+use crate::resp::{Command, Request, Splice, Value};
 use crate::stampede::Stampede;
 use crate::stampede::lease::Expiry;
 
@@ -137,8 +137,7 @@ impl Refill {
 /// The key that a request may write only if it is absent.
 fn conditional_key<'a>(command: Command, request: &Request<'a>) -> Option<&'a [u8]> {
     match command {
-        Command::TtlWrite(TtlWrite::SetNx) => request.arg(1),
-        Command::TtlWrite(TtlWrite::Set) if SetOptions::from(3, request)?.nx => request.arg(1),
+        Command::TtlWrite(write) if write.is_nx(request) => request.arg(1),
         Command::Script if !request.arg_is(2, "0") => request.arg(3),
         _ => None,
     }

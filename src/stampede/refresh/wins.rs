@@ -1,15 +1,16 @@
 //! The refresh leases that this sidecar has won, until their keys are rewritten or expire.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use foldhash::HashMap;
 
 use super::Candidate;
-use crate::base::clock::Moment;
+use crate::base::clock::{Millis, Moment};
 use crate::base::context::{ClientContext, Key, KeyId};
 use crate::base::sharded::Sharded;
+use crate::base::slots::Slots;
 use crate::rules::{ActiveRule, Event};
 use crate::stampede::lease::Expiry;
 
@@ -23,7 +24,7 @@ const AFTER_EXISTS: Duration = Duration::from_secs(10);
 const EXISTS_SLOTS: usize = 16_384;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum WinStage {
     /// The next reader gets the miss, if one comes by then.
     Owed {
         until: Moment,
@@ -38,7 +39,7 @@ struct Win {
     reader: KeyId,
     /// That of the old value.
     expiry: Expiry,
-    stage: Stage,
+    stage: WinStage,
 }
 
 impl Win {
@@ -47,26 +48,21 @@ impl Win {
     }
 }
 
+#[derive(Default)]
 pub struct Wins {
     /// By the key in its database on any node, since a replica's reader writes to the primary.
     by_key: Sharded<HashMap<KeyId, Win>, 32>,
     bytes: AtomicUsize,
-    /// Until when, in microseconds, the keys of each slot get no early miss.
-    spared_until: Box<[AtomicU64]>,
-}
-
-impl Default for Wins {
-    fn default() -> Self {
-        let spared_until = (0..EXISTS_SLOTS).map(|_| AtomicU64::new(0)).collect();
-        Self { by_key: Sharded::default(), bytes: AtomicUsize::new(0), spared_until }
-    }
+    /// The millisecond at which a key of each slot was last asked about.
+    spared: Slots<EXISTS_SLOTS>,
 }
 
 impl Wins {
     /// The candidate's next reader is owed a miss `until` then.
     pub fn add(&self, candidate: &Candidate, expiry: Expiry, until: Moment) {
         let Candidate { key, rule, reader, id, .. } = candidate;
-        let win = Win { key: key.clone(), rule: rule.clone(), reader: *reader, expiry, stage: Stage::Owed { until } };
+        let win =
+            Win { key: key.clone(), rule: rule.clone(), reader: *reader, expiry, stage: WinStage::Owed { until } };
         if self.bytes.load(Relaxed) < MAX_BYTES {
             self.bytes.fetch_add(win.size(), Relaxed);
             let earlier = self.by_key.lock(id.0).insert(*id, win);
@@ -81,17 +77,19 @@ impl Wins {
 
     /// A client is asking whether the key exists.
     pub fn spare(&self, key: Key, now: Moment) {
-        self.spared_until[key.hash as usize % EXISTS_SLOTS].store((now + AFTER_EXISTS).micros(), Relaxed);
+        self.spared.set(key.hash, Millis::of(now).0);
     }
 
     pub(super) fn is_spared(&self, key: Key, now: Moment) -> bool {
-        now.micros() < self.spared_until[key.hash as usize % EXISTS_SLOTS].load(Relaxed)
+        // Another thread's clock may be a moment ahead.
+        let since = |asked| (Millis::of(now).0.wrapping_sub(asked) as i32).unsigned_abs();
+        self.spared.get_shared(key.hash).is_some_and(|asked| u128::from(since(asked)) < AFTER_EXISTS.as_millis())
     }
 
     #[inline]
     pub(super) fn is_owed(&self, client: &ClientContext, key: Key, now: Moment) -> bool {
         let is_owed = |win: &mut Win| {
-            let is_open = matches!(win.stage, Stage::Owed { until } if now < until);
+            let is_open = matches!(win.stage, WinStage::Owed { until } if now < until);
             is_open && win.reader == client.on_node(key) && !win.rule.is_retired()
         };
         self.with(client, key, is_owed).unwrap_or(false)
@@ -99,12 +97,13 @@ impl Wins {
 
     /// Returns false if another reader has been given the miss meanwhile.
     pub(super) fn give(&self, client: &ClientContext, key: Key) -> bool {
-        self.with(client, key, |win| std::mem::replace(&mut win.stage, Stage::Given) != Stage::Given).unwrap_or(false)
+        self.with(client, key, |win| std::mem::replace(&mut win.stage, WinStage::Given) != WinStage::Given)
+            .unwrap_or(false)
     }
 
     /// The expiry of the old value, if a reader was told that there is none.
     pub fn hidden_expiry(&self, client: &ClientContext, key: Key) -> Option<Expiry> {
-        self.with(client, key, |win| (win.stage == Stage::Given).then_some(win.expiry)).flatten()
+        self.with(client, key, |win| (win.stage == WinStage::Given).then_some(win.expiry)).flatten()
     }
 
     /// A client has stored a value, which ends the key's refresh.
@@ -117,8 +116,8 @@ impl Wins {
 
     pub(super) fn sweep(&self, now: Moment) {
         let is_over = |_: &KeyId, win: &mut Win| match win.stage {
-            Stage::Owed { until } => now >= until,
-            Stage::Given => now >= win.expiry.latest,
+            WinStage::Owed { until } => now >= until,
+            WinStage::Given => now >= win.expiry.latest,
         };
         for mut shard in self.by_key.shards().take_while(|_| !self.is_empty()) {
             shard.extract_if(is_over).for_each(|(_, win)| self.end(&win, Event::Abandoned));

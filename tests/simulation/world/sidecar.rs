@@ -120,7 +120,7 @@ impl Sidecar {
         if let Some((client, server)) = self.network.adopt(far).zip(self.network.adopt(world.dial())) {
             let (id, upstream) = (self.clients.fetch_add(1, Relaxed), UpstreamKey::of(Address::Unix("model".into())));
             let closing = self.closing.clone();
-            let mut relay = Relay::new(Host { closing: closing.clone() }, features, id, client, (server, upstream));
+            let mut relay = Relay::new(Host { closing: closing.clone() }, features, id, client, server, upstream);
             // As in the real server, a relay is woken when its sidecar begins to stop.
             let relay = tokio::spawn(async move {
                 match closing.run_until_cancelled(&mut relay).await {
