@@ -7,8 +7,10 @@
 
 mod goals;
 mod loads;
+mod protection;
 mod proxies;
 mod renewal;
+mod reports;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -39,6 +41,12 @@ fn main() {
     loads::all().iter().filter(|load| is_wanted(load.name)).for_each(|load| print_row(load, &compare(load)));
     if is_wanted("renewal") {
         renewal::print();
+    }
+    if is_wanted("loaders") {
+        protection::print();
+    }
+    if is_wanted("reports") {
+        reports::print();
     }
     if is_wanted("goals") {
         goals::print();

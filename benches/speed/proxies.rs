@@ -16,7 +16,7 @@ pub struct Servers {
     nodes: Vec<Redis>,
     authority: Authority,
     /// The port that proxies connect to.
-    port: u16,
+    pub port: u16,
 }
 
 impl Servers {
@@ -47,6 +47,7 @@ impl Servers {
 
 pub struct Proxy {
     process: Process,
+    pub port: u16,
     /// How redis-benchmark reaches it.
     pub client_flags: String,
     _folder: TempDir,
@@ -150,7 +151,7 @@ impl Contender {
             Setup::Cluster => format!("-p {port} --cluster"),
             _ => format!("-p {port}"),
         };
-        Some(Proxy { process, client_flags, _folder: folder })
+        Some(Proxy { process, port, client_flags, _folder: folder })
     }
 }
 
