@@ -10,7 +10,7 @@ const MANY_READS: u64 = 2000;
 
 /// Why a rule can do nothing. `reads` are those of all keys since the rules last changed.
 pub fn fault(rule: &ActiveRule, rules: &RuleSet, examples: &[Example], reads: u64) -> Option<String> {
-    let (name, is_read) = (&rule.name, rule.counters.get(Event::Hit) + rule.counters.get(Event::Miss) > 0);
+    let name = &rule.name;
     let is_own =
         |example: &&Example| rules.find(Some(example.db), &example.key).is_some_and(|own| std::ptr::eq(&**own, rule));
     let mut own = examples.iter().filter(is_own).peekable();
@@ -20,7 +20,7 @@ pub fn fault(rule: &ActiveRule, rules: &RuleSet, examples: &[Example], reads: u6
     if let Some(earlier) = repeated(rule, rules) {
         return Some(format!("Rule {name} repeats the earlier rule {}, which takes all its keys.", earlier.name));
     }
-    if is_read {
+    if rule.is_read() {
         return None;
     }
     let cause = why_unmatched(&rule.config, rules, examples).or_else(|| {

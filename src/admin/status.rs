@@ -71,9 +71,8 @@ pub async fn of(proxy: &Proxy, health: &Health) -> Value {
 
 /// The rules to list, in their own order: all of them, or the most read.
 fn listed(set: &RuleSet) -> Vec<&Arc<ActiveRule>> {
-    let reads = |rule: &ActiveRule| rule.counters.get(Event::Hit) + rule.counters.get(Event::Miss);
     let mut rules: Vec<_> = set.rules.iter().enumerate().collect();
-    rules.sort_by_cached_key(|(_, rule)| std::cmp::Reverse(reads(rule)));
+    rules.sort_by_cached_key(|(_, rule)| std::cmp::Reverse(rule.reads()));
     rules.truncate(MAX_RULES);
     rules.sort_by_key(|&(position, _)| position);
     rules.into_iter().map(|(_, rule)| rule).collect()

@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 pub use events::Event;
 pub use guard_words::GuardWords;
 pub use guards::{Guard, Guards, Watches};
-pub use loads::Loads;
+pub use loads::{Length, Loads};
 pub use matcher::{LEASE_PREFIX, Matcher, Verdict};
 pub use outage::{Outage, OutageChange};
 
@@ -47,6 +47,8 @@ pub struct ActiveRule {
     pub outage: Arc<Outage>,
     /// The places under `max_loads`.
     pub load_slots: Option<Arc<Semaphore>>,
+    /// The reads that were counted for earlier rules of this name, with other patterns.
+    inherited_reads: u64,
     is_retired: AtomicBool,
     has_logged_guard: AtomicBool,
 }
@@ -55,6 +57,15 @@ impl ActiveRule {
     #[inline]
     pub fn count(&self, event: Event) {
         self.counters.count(event);
+    }
+
+    /// Whether any key has been read that its present patterns cover.
+    pub fn is_read(&self) -> bool {
+        self.reads() > self.inherited_reads
+    }
+
+    pub fn reads(&self) -> u64 {
+        self.counters.get(Event::Hit) + self.counters.get(Event::Miss)
     }
 
     /// Whether a reload has changed or removed it.
@@ -144,7 +155,12 @@ impl RuleSet {
                 Some(changed) => changed.load_slots.clone(),
                 None => config.max_loads.map(|places| Arc::new(Semaphore::new(places))),
             };
+            let inherited_reads = namesake.map_or(0, |changed| {
+                let has_same_keys = changed.config.patterns == config.patterns && changed.config.db == config.db;
+                if has_same_keys { changed.inherited_reads } else { changed.reads() }
+            });
             rules.push(Arc::new(ActiveRule {
+                inherited_reads,
                 load_slots,
                 config,
                 name,

@@ -9,6 +9,7 @@ use strum::EnumCount;
 
 use crate::base::clock::Moment;
 use crate::config::{Rule, UNNAMED_WAIT_LIMIT};
+use crate::rules::Length;
 
 /// Reads that wait at one time, for each library.
 const MAX_WAITERS: usize = 16_384;
@@ -127,10 +128,11 @@ impl Limits {
         }
     }
 
-    /// Whether a load that `began` then may have been held up by a wait, directly or through a full pool. It can have
-    /// gone on only after that wait ended.
-    pub fn may_have_delayed(&self, began: Moment) -> bool {
-        Moment::from_micros(self.last_wait_end.load(Relaxed)) > began + BRIEF
+    /// That of a load between these moments. If a wait held it up, it can have gone on only after that wait ended.
+    pub fn length_of_load(&self, began: Moment, ended: Moment) -> Length {
+        let last_wait_end = Moment::from_micros(self.last_wait_end.load(Relaxed));
+        let free_since = if last_wait_end > began + BRIEF { last_wait_end } else { began };
+        Length { total: ended - began, unhindered: ended - free_since }
     }
 }
 

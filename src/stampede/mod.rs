@@ -122,8 +122,7 @@ impl Stampede {
             && let Some(load) = self.recent.forget(id, now)
             && let Some(rule) = rules.find(Some(client.upstream().db), key.bytes)
         {
-            let time = load.began.filter(|&began| !self.limits.may_have_delayed(began)).map(|began| write.sent - began);
-            rule.loads.ended(time, now);
+            rule.loads.ended(load.began.map(|began| self.limits.length_of_load(began, write.sent)), now);
             rule.outage.load_ended();
         }
         let event = match write.kind {

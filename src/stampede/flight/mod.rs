@@ -203,6 +203,7 @@ impl Stampede {
         }
         if matches!(action, Some(Action::GiveUp | Action::Fill { .. })) {
             self.flights.remove(flight);
+            flight.rule.loads.crowd_served(told.len() as u32 + 1);
         }
         told.iter().for_each(|waiter| waiter.announce(&flight.rule, now));
         flight.changed.notify_one();

@@ -61,3 +61,20 @@ fn a_few_requests_for_rows_that_never_existed_do_not_stall_a_shared_connection()
         },
     );
 }
+
+#[test]
+fn slow_loads_are_learned_although_each_has_had_waiters() {
+    compare([Library::REDIS_PY]).run(
+        async |world, library| {
+            let fleet = Fleet::start(&world, Setup { processes: 1, load_time: ms(20), ..Setup::of(library) }).await;
+            fleet.database.load_time.set(ms(500));
+            let mut last = fleet.figures();
+            for cold in 100..130 {
+                fleet.serve_key(Crowd { per_second: 500.0, lasts: ms(30) }, &format!("k:{cold}")).await;
+                last = fleet.figures();
+            }
+            last
+        },
+        |pair, _| assert!(pair.protected.loads <= 2, "a cold key still costs more than two loads"),
+    );
+}
