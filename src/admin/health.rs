@@ -19,7 +19,7 @@ const PROBE: Duration = Duration::from_millis(900);
 /// However many status pages are open, the server is probed for them once in this long.
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 
-/// Why the server, and each other node that has a local port, could not be reached.
+/// Why the server, and each other node that clients use, could not be reached.
 #[derive(Clone, Default)]
 pub struct Faults {
     pub server: Option<String>,
@@ -55,7 +55,7 @@ impl Health {
 
     async fn probe_all(&self) -> Faults {
         let upstream = &self.proxy.config.upstream.address;
-        let others = self.proxy.routes.list().into_iter().map(|(node, _)| Address::Tcp(node));
+        let others = self.proxy.routes.in_use().into_iter().map(Address::Tcp);
         let probes = JoinSet::from_iter(others.filter(|node| node != upstream).map(|node| {
             let proxy = self.proxy.clone();
             async move {

@@ -12,6 +12,9 @@ use crate::server::Proxy;
 /// Fewer refusals may be a client that is finding its way, as after a failover.
 const ENOUGH: u64 = 3;
 
+/// Refusals further apart than this many seconds are not added up.
+const LONGEST_WINDOW: u32 = 30;
+
 const CAUSES: [(Stat, &str); 4] = [
     (Stat::RefusedPermission, "NOPERM; grant the application's user its commands and keys"),
     (Stat::RefusedLogin, "its login is missing or wrong; it must log in as it would without keepwarm"),
@@ -23,12 +26,15 @@ const CAUSES: [(Stat, &str); 4] = [
 pub async fn watch(proxy: Arc<Proxy>) {
     let counters = &proxy.traffic.counters;
     let mut before = counters.snapshot();
+    let mut seconds = 0;
     loop {
         sleep(Duration::from_secs(1)).await;
+        seconds += 1;
         let after = counters.snapshot();
         let warnings = judge(&before, &after);
-        if !warnings.is_empty() || answered(&after) >= answered(&before) + ENOUGH {
+        if !warnings.is_empty() || answered(&after) >= answered(&before) + ENOUGH || seconds == LONGEST_WINDOW {
             before = after;
+            seconds = 0;
         }
         warnings.into_iter().for_each(|warning| proxy.warn(warning));
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use arc_swap::ArcSwap;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
@@ -65,6 +65,8 @@ pub struct Routes {
     aliases: ArcSwap<Aliases>,
     seed: Seed,
     seed_port: Mutex<Option<SeedPort>>,
+    /// The nodes that clients have been told of, since the last reply that named all.
+    in_use: Mutex<HashSet<HostPort>>,
 }
 
 impl Routes {
@@ -81,6 +83,7 @@ impl Routes {
             aliases: ArcSwap::default(),
             seed: Seed::new(config.upstream.address.clone()),
             seed_port: Mutex::new(listen_port.map(|port| (port, None))),
+            in_use: Mutex::default(),
         }
     }
 
@@ -123,6 +126,11 @@ impl Routes {
         routes.into_iter().collect()
     }
 
+    /// The nodes that clients have lately been sent to. One that has left the cluster keeps its port, but is not among them.
+    pub fn in_use(&self) -> Vec<HostPort> {
+        self.in_use.lock().iter().cloned().collect()
+    }
+
     /// Rewrites a reply from `node`, for a client that connected to `local_ip` and is known upstream as `client`.
     pub async fn rewrite(
         self: Arc<Self>,
@@ -139,6 +147,7 @@ impl Routes {
         }
         let host = self.announce_host.clone().unwrap_or_else(|| local_ip.to_string());
         let (pinned, mut must_reconnect) = (self.pinned(), false);
+        let mut routed = Vec::new();
         let reply = announcement.rewrite(node.address.host(), self.context.tls, |address| {
             let endpoint = self.endpoint(address);
             let port = match &pinned {
@@ -148,8 +157,14 @@ impl Routes {
                 }
                 _ => self.ports.announce(&endpoint, now)?,
             };
+            routed.push(endpoint);
             Some(HostPort { host: host.clone(), port })
         });
+        let mut in_use = self.in_use.lock();
+        if announcement.names_all() {
+            in_use.clear();
+        }
+        in_use.extend(routed);
         Rewritten { reply, must_reconnect }
     }
 

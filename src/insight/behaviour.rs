@@ -17,8 +17,9 @@ const STRAY: f64 = 0.02;
 /// Fewer commands than this are someone trying things out.
 const A_FEW: f64 = 3.0;
 
-/// Writes without a miss that all fall within this time are a job that warms the cache.
-const WARM_UP: Duration = Duration::from_secs(3);
+/// Writes without a miss that go on for no longer are a job that warms the cache. A pause counts as at most `PAUSE`.
+const WARM_UP: Duration = Duration::from_mins(1);
+const PAUSE: Duration = Duration::from_secs(10);
 
 /// Writes that no cache entry gets are forgotten once there has been none for this long.
 const HAZARD_MEMORY: Duration = Duration::from_mins(15);
@@ -98,7 +99,7 @@ macro_rules! usage {
             pub ttl: Option<Duration>,
             /// The shortest among the libraries that load the keys. It is `None` for one that gives no name.
             pub wait_limit: Option<Duration>,
-            /// From the first write that no cache entry gets until the last.
+            /// For how long there have been writes that no cache entry gets.
             hazard_span: Duration,
             #[serde(skip)]
             last_hazard: Option<Moment>,
@@ -184,7 +185,7 @@ impl Usage {
             store.ttl.into_iter().for_each(|ttl| self.add_ttl(ttl));
         }
         if self.hazards() > hazards {
-            self.hazard_span += at - self.last_hazard.replace(at).unwrap_or(at);
+            self.hazard_span += PAUSE.min(at - self.last_hazard.replace(at).unwrap_or(at));
         }
     }
 
@@ -226,8 +227,8 @@ impl Usage {
         let first_loads = self.loads - self.duplicates;
         let is_telling = self.has_lasting_hazard() || !self.has_enough_loads();
         match () {
-            () if is_telling && self.counts > self.loads * STRAY => Behaviour::Counter,
-            () if is_telling && self.claims > self.loads * STRAY => Behaviour::Lock,
+            () if self.counts >= A_FEW && self.counts > self.loads * STRAY => Behaviour::Counter,
+            () if self.claims >= A_FEW && self.claims > self.loads * STRAY => Behaviour::Lock,
             () if is_telling && self.unprompted > self.loads => Behaviour::State,
             () if self.self_expiring > self.loads / 2.0 => Behaviour::ExpiryInValue,
             () if self.overdue >= A_FEW && self.overdue > self.unprompted + self.deletes => Behaviour::ExpiryInValue,
@@ -254,6 +255,18 @@ impl Usage {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn jobs_that_warm_the_cache_are_no_lasting_hazard_and_logins_are() {
+        let is_lasting = |seconds: &[u64]| {
+            let (mut usage, write) =
+                (Usage::default(), Finding::Unprompted { store: Store::default(), is_overdue: false });
+            seconds.iter().for_each(|&at| usage.record(write, 1.0, Moment::default() + Duration::from_secs(at)));
+            usage.has_lasting_hazard()
+        };
+        assert!(!is_lasting(&Vec::from_iter((0..20).chain(600..620))));
+        assert!(is_lasting(&Vec::from_iter((0..8).map(|login| 45 * login))));
+    }
 
     #[test]
     fn a_kind_is_forgotten_once_its_writes_have_stopped() {

@@ -16,7 +16,7 @@ pub struct Life {
     pub kept_until: Moment,
     /// When the shadow's load began.
     pub shadow: Option<Moment>,
-    /// If that load was imaginary: what each read during it saves, and what has been credited for it.
+    /// There is one if that load was imaginary.
     pub imagined: Option<Imagined>,
     /// Whether all this was noted under a dry run.
     pub is_dry_run: bool,
@@ -40,7 +40,10 @@ pub struct Life {
 
 #[derive(Clone, Copy)]
 pub struct Imagined {
+    /// The loads that each further reader saves.
     pub worth: f64,
+    /// The readers so far, the loader among them, and the loads that have been credited for them.
+    pub readers: f64,
     pub credited: f64,
 }
 

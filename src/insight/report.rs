@@ -54,9 +54,14 @@ pub struct StampedeReport {
 
 impl Report {
     pub(super) fn new(mut patterns: Vec<Pattern>, stampedes: &[StampedeRecord], rules: &RuleSet, now: Moment) -> Self {
-        patterns.sort_by(|Pattern { usage: one, shape, .. }, other| {
-            let by_cost = other.usage.load_seconds.total_cmp(&one.load_seconds);
-            by_cost.then(other.usage.reads.total_cmp(&one.reads)).then(shape.cmp(&other.shape))
+        // A login that is written some time after a miss has cost the database nothing.
+        let cost = |pattern: &Pattern| match pattern.behaviour() {
+            kind if kind.is_loaded() || kind == Behaviour::Unknown => pattern.usage.load_seconds,
+            _ => 0.0,
+        };
+        patterns.sort_by(|one, other| {
+            let by_reads = other.usage.reads.total_cmp(&one.usage.reads);
+            cost(other).total_cmp(&cost(one)).then(by_reads).then(one.shape.cmp(&other.shape))
         });
         let stampedes = stampedes.iter().map(|stampede| StampedeReport {
             key: printable(&stampede.key),

@@ -91,7 +91,8 @@ impl Savings {
             let is_useful =
                 case.rule.counters.get(Event::Renewed) > 0 && case.usage.behaviour() != Behaviour::ExpiryInValue;
             case.life.shadow = Some(case.at);
-            case.life.imagined = is_useful.then_some(Imagined { worth: 1.0, credited: case.weight });
+            case.life.imagined =
+                is_useful.then_some(Imagined { worth: 1.0, readers: case.weight, credited: case.weight });
             if is_useful {
                 self.credit(case, case.weight);
             }
@@ -108,7 +109,8 @@ impl Savings {
             case.life.next_refresh = Some(worth);
             return;
         }
-        (case.life.shadow, case.life.imagined) = (Some(case.at), Some(Imagined { worth, credited: 0.0 }));
+        (case.life.shadow, case.life.imagined) =
+            (Some(case.at), Some(Imagined { worth, readers: case.weight, credited: 0.0 }));
         if event == Event::Won {
             self.credit(case, (worth - 1.0) * case.weight);
         }
@@ -143,7 +145,13 @@ impl Savings {
         if let Some(imagined) = &mut case.life.imagined
             && shadow.is_some_and(|began| began < case.at && case.at < began + loading)
         {
-            let loads = weight * imagined.worth;
+            // A reader that had missed might have blocked, as a worker of a fixed pool does, and not come again. So no
+            // larger crowd is imagined than has been seen. A hit during a real refresh shows that there are two.
+            let least = if case.rule.config.max_keep == Keep::Never { 2 } else { 1 };
+            let crowd = case.usage.most_loaders.max(case.rule.loads.largest_crowd()).max(least);
+            let readers = weight.min(f64::from(crowd) * fleet * case.weight - imagined.readers).max(0.0);
+            let loads = readers * imagined.worth;
+            imagined.readers += readers;
             imagined.credited += loads;
             self.credit(case, loads);
         }

@@ -115,7 +115,7 @@ fn longer_wait(usage: &Usage) -> Option<String> {
     let enough = Duration::from_millis((2 * load_time).as_millis().next_multiple_of(100) as u64);
     (load_time * 5 / 4 > limit).then(|| {
         format!(
-            "# These clients wait {} at most, which is too short for such loads. If their time-out is well above it, add:\n\
+            "# These clients wait {} at most, too short for such loads. To save by waiting, if their time-out allows:\n\
              # hold_misses = \"{}\"",
             rounded(limit),
             rounded(enough)

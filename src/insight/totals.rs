@@ -13,7 +13,7 @@ use crate::rules::{ActiveRule, Event, RuleSet};
 pub struct Totals {
     counts: [i64; Event::COUNT],
     /// Loads that the rules have added, and not yet made up for.
-    pub added_loads: u64,
+    pub added_loads: i64,
     pub commands: i64,
     pub max_staleness: Duration,
 }
@@ -30,7 +30,7 @@ impl Totals {
         for rule in rules {
             Event::iter().for_each(|event| totals.counts[event.index()] += rule.counters.get(event) as i64);
             if let Some(account) = savings.account_of(rule) {
-                totals.added_loads += account.debt();
+                totals.added_loads += account.debt() as i64;
                 totals.max_staleness = totals.max_staleness.max(account.max_staleness);
             }
         }
@@ -49,6 +49,7 @@ impl Totals {
     /// Adds what earlier rules have left.
     pub(super) fn plus(mut self, carried: &Self) -> Self {
         self.counts.iter_mut().zip(carried.counts).for_each(|(count, more)| *count += more);
+        self.added_loads += carried.added_loads;
         self.commands += carried.commands;
         self.max_staleness = self.max_staleness.max(carried.max_staleness);
         self
@@ -57,6 +58,7 @@ impl Totals {
     /// What has to be carried, so that rules which begin with `start` go on from these totals.
     pub(super) fn carried_past(mut self, start: &Self) -> Self {
         self.counts.iter_mut().zip(start.counts).for_each(|(count, less)| *count -= less);
+        self.added_loads -= start.added_loads;
         self.commands -= start.commands;
         self
     }

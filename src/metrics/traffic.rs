@@ -33,6 +33,9 @@ events! {
     "worker_panics", "Times that a background worker panicked and was restarted" { WorkerPanic }
 }
 
+/// Libraries try these commands as they connect, and go on if they are refused. NOPERM puts a quote before the name.
+const OPTIONAL: [&[u8]; 5] = [b"'client", b"'info", b"'config", b"'command", b"'cluster"];
+
 /// Why a client's connection ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Closed {
@@ -79,8 +82,7 @@ impl Traffic {
     pub fn command_failed(&self, error: &[u8]) {
         let line = error[1..].split(|&byte| byte == b'\r').next().unwrap_or_default();
         self.counters.count(match line.split(|&byte| byte == b' ').next() {
-            // Libraries introduce themselves with CLIENT, and go on if that is refused.
-            Some(b"NOPERM") if memchr::memmem::find(line, b"'client").is_some() => return,
+            Some(b"NOPERM") if OPTIONAL.iter().any(|name| memchr::memmem::find(line, name).is_some()) => return,
             Some(b"NOPERM") => Stat::RefusedPermission,
             Some(b"NOAUTH" | b"WRONGPASS") => Stat::RefusedLogin,
             Some(b"ERR") if line.starts_with(b"ERR AUTH") => Stat::RefusedLogin,

@@ -91,4 +91,5 @@ def test_a_busy_key_is_reloaded_before_it_expires_and_is_never_stale(start_redis
     assert protected.oldest <= TRAFFIC["ttl"] + ROUNDING
     # Each write sets a TTL, and nothing else does.
     assert protected.events.count("expire") == protected.events.count("set")
-    assert saved / 2 <= claimed <= saved * 1.5
+    # This sidecar has never seen readers miss together, so it claims no more than one of them for each refresh.
+    assert claimed <= min(saved, len(protected.loads))

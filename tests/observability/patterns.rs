@@ -68,10 +68,12 @@ fn patterns_are_ranked_by_database_time_and_stampedes_are_listed() {
     let sidecar = Sidecar::start(&redis, "");
     let mut client = sidecar.client();
     play(&mut client, &["GET cheap:#", "SET cheap:# value EX 60", &"GET cheap:#;".repeat(100)]);
+    client.must("GET session:1");
     let mut crowd = [(); 8].map(|()| sidecar.client());
     crowd.iter_mut().for_each(|reader| _ = reader.must("GET user:7:report"));
     sleep(ms(300));
     crowd.iter_mut().for_each(|reader| _ = reader.must("SET user:7:report value EX 300"));
+    client.must("SET session:1 ada EX 300");
 
     let found = &patterns(&sidecar, &mut client)["user:*:report"];
     let counts =
@@ -81,7 +83,7 @@ fn patterns_are_ranked_by_database_time_and_stampedes_are_listed() {
     let stampede = &sidecar.json("/patterns")["stampedes"][0];
     assert_eq!(json!([stampede["key"], stampede["loads"]]), json!(["user:7:report", 8]));
     let top = run(&mut keepwarm(&format!("top --admin {}", sidecar.admin))).1;
-    assert!(top.find("user:*:report").unwrap() < top.find("cheap:*").unwrap(), "{top}");
+    assert!(["user:*:report", "cheap:*", "session:*"].map(|pattern| top.find(pattern).unwrap()).is_sorted(), "{top}");
     assert!(!suggest(&[&sidecar]).contains("cheap"));
 }
 
@@ -122,11 +124,9 @@ fn a_live_rule_that_renews_the_wrong_keys_is_warned_of() {
     for kind in ["item", "warm"] {
         client.must(&String::from_iter((10..30).map(|n| format!("SET shop:{kind}:{n} v EX 60; GET shop:{kind}:{n};"))));
     }
-    let mut logins = 0..;
-    eventually("it is logged", || {
-        client.must(&"SETEX shop:who:# 20 ada; GET shop:who:#".replace('#', &logins.next().unwrap().to_string()));
-        sidecar.log().contains("Rule shop:* renews 'shop:who:*'")
-    });
+    play(&mut client, &["INCR shop:who:#; GET shop:who:#"]);
+    sidecar.await_log("Rule shop:* renews 'shop:who:*'");
+    assert_eq!(patterns(&sidecar, &mut client)["shop:visits:*"]["behaviour"], "unknown");
     assert_eq!(patterns(&sidecar, &mut client)["shop:item:*"]["behaviour"], "cache");
     let warnings = sidecar.json("/status")["warnings"].to_string();
     assert!(warnings.contains("'shop:who:*'") && warnings.matches("renews").count() == 1, "{warnings}");

@@ -131,6 +131,19 @@ fn renewal_claims_nothing_for_an_application_that_keeps_its_own_schedule() {
 }
 
 #[test]
+fn a_fixed_pool_of_workers_is_credited_with_no_more_than_it_could_have_loaded() {
+    let redis = Redis::start();
+    let fleets = ["0s", "1h"].map(|keep| fleet(&redis, 1, &format!("--max-keep {keep} --stampede-protection")));
+    let pool = Workload { keys: 1, readers: 4, reads_per_second: 200, load_time: ms(200), ..FEW_HOT_KEYS };
+    let loads = pool.compare(&redis, &fleets);
+    for (fleet, left) in fleets.iter().zip(&loads) {
+        let (claimed, saved) = (total(fleet, "loads_saved"), loads[2] - left);
+        println!("four workers: {claimed} claimed, {saved} saved of {} loads", loads[2]);
+        assert!(claimed > 0 && claimed <= saved * 3 / 2, "{claimed} claimed, and {saved} saved");
+    }
+}
+
+#[test]
 fn a_field_that_is_absent_is_no_load() {
     let redis = Redis::start();
     let sidecar = Sidecar::start(&redis, "--hot item:* --max-keep 0s --stampede-protection");

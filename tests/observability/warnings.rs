@@ -104,8 +104,11 @@ fn a_rule_is_blamed_if_it_is_misspelled_repeats_another_or_covers_only_locks() {
     let misspelled = "thousands of other keys were read";
     let causes = [misspelled, misspelled, misspelled, "null", "repeats the earlier rule", "only locks or counters"];
     eventually("each has its cause", || faults().iter().zip(causes).all(|(fault, cause)| fault.contains(cause)));
-    sidecar.reload(&file(&["product:*"]));
-    assert_eq!(warnings(&sidecar), "[]");
+    for (pattern, is_blamed) in [("product:*", false), ("prodcut:*", true)] {
+        sidecar.reload(&(file(&[pattern]) + "name = 'products'"));
+        client.must(&"GET product:1;".repeat(2000));
+        assert_eq!(warnings(&sidecar) != "[]", is_blamed, "{pattern}");
+    }
 }
 
 /// Sends commands until there is such a warning, and then others until it has gone.
@@ -121,14 +124,12 @@ fn warns_until_cured(sidecar: &Sidecar, warning: &str, commands: &str, cure: imp
 }
 
 #[test]
-fn a_wrong_password_is_warned_of() {
-    let redis = Redis::with("user app on >pw ~* +@all");
-    warns_until_cured(
-        &Sidecar::start(&redis, ""),
-        "login is missing or wrong",
-        "AUTH app typo",
-        || "AUTH app pw; GET k",
-    );
+fn a_wrong_password_is_warned_of_and_a_refused_handshake_is_not() {
+    let redis = Redis::with("user app on >pw ~* +@all -@dangerous");
+    let sidecar = Sidecar::start(&redis, "");
+    sidecar.client().all("AUTH app pw; INFO; INFO; CONFIG GET x; CLIENT LIST");
+    assert_eq!(sidecar.count("refused_commands"), 0);
+    warns_until_cured(&sidecar, "login is missing or wrong", "AUTH app typo", || "AUTH app pw; GET k");
 }
 
 #[test]
@@ -150,6 +151,14 @@ fn a_client_that_knows_no_cluster_and_a_node_that_is_frozen_are_warned_of() {
     warns_until_cured(&sidecar, &frozen, "GET b", || {
         nodes[1].process.signal(Signal::CONT);
         "GET b"
+    });
+    sidecar.client().must("CLUSTER NODES");
+    nodes[3].process.signal(Signal::KILL);
+    warns_until_cured(&sidecar, &format!("{} cannot be reached", nodes[3].port), "GET b", || {
+        let listed = nodes[0].client().say("CLUSTER NODES");
+        let replica = listed.lines().find(|line| line.contains("slave")).unwrap();
+        nodes[0].client().must(&format!("CLUSTER FORGET {}", &replica[..40]));
+        "CLUSTER SLOTS"
     });
 }
 

@@ -94,6 +94,16 @@ impl Announcement {
         }
     }
 
+    /// Whether it takes the place of all that a client knew: a whole cluster, or a Sentinel's primary.
+    pub fn names_all(&self) -> bool {
+        match self.form {
+            Form::Slots | Form::Shards | Form::Pair => true,
+            // CLUSTER REPLICAS lists no primary.
+            Form::Nodes => memchr::memmem::find(self.reply(), b"master").is_some(),
+            _ => false,
+        }
+    }
+
     pub fn reply(&self) -> &Bytes {
         &self.reply
     }
