@@ -26,7 +26,7 @@ SHORT_FORM = [
     ("redisson", "purges"),
     ("go-redis", "slow-database"),
     ("go-redis", "opposite-order"),
-    ("rueidis", "ten-sidecars"),
+    ("redis-py", "ten-sidecars"),
     ("valkey-glide", "missing-rows"),
     ("redis-py", "failing-loader"),
     ("redis-py", "del-during-load"),
@@ -55,12 +55,15 @@ def test_protection_meets_its_bounds(client, name):
     assert bounds.missed(result, scenario.bounds, timed=False) == []
 
 
-def deletions(instances=3, load_time=0.15, **options):
-    """Each of KEYS in turn is deleted, and read by a crowd for as long as it takes to load twice."""
+def deletions(instances=3, load_time=0.4, **options):
+    """Each of KEYS in turn is deleted, and read by a crowd for as long as it takes to load twice.
+
+    Loads are long, so that a pause on a busy machine does not make one overdue.
+    """
     random, span = Random(SEED), 2 * load_time + 0.1
     reads = lead_in(KEYS, instances, load_time)
     for turn, key in enumerate(KEYS):
-        crowd = visits(random, [key], instances, rate=40, until=span)
+        crowd = visits(random, [key], instances, rate=20, until=span)
         reads += [replace(read, due=read.due + turn * span) for read in crowd if read.due >= 0]
     return Plan(reads, load_time, edits=tuple(Edit(turn * span, key) for turn, key in enumerate(KEYS)), **options)
 

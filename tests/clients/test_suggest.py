@@ -103,7 +103,8 @@ def test_keyv_is_offered_no_renewal_and_one_that_is_set_anyway_claims_no_saving(
     assert metric(renewing, "renewals") > 0 and renewed > direct / 2
     assert metric(renewing, "loads_saved") == 0
     assert kinds(observing) == {"shop::product:*": "expiry_in_value"}
-    toml = subprocess.check_output([os.environ["BINARY"], "suggest", observing.admin.removeprefix("http://")], text=True)
+    command = [os.environ["BINARY"], "suggest", observing.admin.removeprefix("http://")]
+    toml = subprocess.check_output(command, text=True)
     assert [rule["max_keep"] for rule in tomllib.loads(toml)["rule"]] == ["0s"]
     assert "Renewal" not in toml
 

@@ -11,9 +11,11 @@ fn requests_flow_past_a_held_reply_and_replies_keep_their_order() {
     let [loader, _checker] = begin_load(&redis, &sidecar, "k");
     let mut shared = waiter(&sidecar, loader, "GET k; ECHO a; INCR n");
     eventually("the request behind it has run", || redis.client().say("GET n") == "1");
+    shared.send("TTL k");
+    eventually("so has a later one", || redis.calls("ttl") == 1);
     shared = waiter(&sidecar, shared, "GET k");
     shared.send("SET k v");
-    assert_eq!(replies(&mut shared, 5), "v; a; 1; v; OK");
+    assert_eq!(replies(&mut shared, 6), "v; a; 1; -1; v; OK");
 }
 
 #[test]

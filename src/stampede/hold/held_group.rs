@@ -71,8 +71,11 @@ impl HeldGroup {
         matches!(self.status, Status::New | Status::Waiting(_))
     }
 
+    /// Whether it has found the key absent, also by a read that does not wait, such as TTL.
     pub fn has_missed(&self, key: Key) -> bool {
-        self.misses.iter().any(|miss| miss.key().hash == key.hash && miss.found != Found::Hit)
+        let is_only_key = || self.keys.iter().all(|&hash| hash == key.hash);
+        (self.absence == Absence::Other && is_only_key())
+            || self.misses.iter().any(|miss| miss.key().hash == key.hash && miss.found != Found::Hit)
     }
 
     pub fn tells_of_absence(&self) -> bool {
