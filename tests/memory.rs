@@ -183,6 +183,8 @@ fn pressure_on_memory_passes_and_leaves_no_connection_in_passthrough() {
     let reads = format!("GET {};", "k".repeat(20)).repeat(1000) + "PING;";
     let mut clients = [(); 8].map(|()| sidecar.client());
     clients.iter_mut().for_each(|client| client.send("BLPOP q 0"));
+    // Valkey 9.1 can stall for good on a long pipeline that it reads together with a command which blocks.
+    eventually("all are blocked", || redis.client().say("INFO clients").contains("blocked_clients:8"));
     for _ in 0..60 {
         clients.iter_mut().for_each(|client| client.send(&reads));
     }

@@ -111,9 +111,9 @@ impl Savings {
         }
         (case.life.shadow, case.life.imagined) =
             (Some(case.at), Some(Imagined { worth, readers: case.weight, credited: 0.0 }));
-        if event == Event::Won {
-            self.credit(case, (worth - 1.0) * case.weight);
-        }
+        // The hit that set this off is a reader too, and only the winner's loads the key.
+        let loads = if event == Event::Won { worth - 1.0 } else { worth };
+        self.credit(case, loads * case.weight);
     }
 
     /// A read under a dry run. The value `is_own` if it was written here. Returns until when the read matters.
