@@ -19,7 +19,7 @@ use std::time::Duration;
 pub use refill::Refill;
 
 use super::Stampede;
-use super::lease::{Asker, Expiry, Question};
+use super::lease::{Asker, Expiry, Question, ROUNDING};
 use crate::base::clock::Moment;
 use crate::base::context::{ClientContext, Key, KeyId, UpstreamKey};
 use crate::config::Keep;
@@ -131,7 +131,8 @@ impl Stampede {
                         self.cool_offs.begin(candidate.id, now);
                         expiry.latest
                     }
-                    _ => return self.ask(Asker::Refresh(candidate.clone()), Question::Claim(turn), now),
+                    // The lease must be gone by the next try.
+                    _ => return self.ask(Asker::Refresh(candidate.clone()), Question::Claim(turn - ROUNDING), now),
                 }
             }
         };
