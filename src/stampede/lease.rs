@@ -31,7 +31,7 @@ pub const LEASE_GRANTS_ON_REDIS_6: &str =
 const CHECK_LEASE: Duration = Duration::from_millis(150);
 
 /// The server counts whole milliseconds.
-pub const ROUNDING: Duration = Duration::from_millis(2);
+const ROUNDING: Duration = Duration::from_millis(2);
 
 /// PTTL's answer for a key that does not exist.
 const ABSENT: i64 = -2;
@@ -58,7 +58,7 @@ impl Expiry {
 /// What the worker is to find out or do, in one round trip.
 #[derive(Clone, Copy)]
 pub enum Question {
-    /// Take the lease for so long. The key is looked at too, since the miss may be older than a write.
+    /// Take the lease for this turn. The key is looked at too, since the miss may be older than a write.
     Acquire(Duration),
     Key,
     KeyAndLease,
@@ -68,7 +68,7 @@ pub enum Question {
     /// read values. A lease that changes hands in the round trip before the DEL costs one load.
     IsOurs(Expiry),
     Release,
-    /// Take the lease for an early refresh, for so long, and look at the key. It is never released: its expiry is the
+    /// Take the lease for this turn of an early refresh, and look at the key. It is never released: its expiry is the
     /// next try.
     Claim(Duration),
 }
@@ -99,6 +99,11 @@ impl Job for LeaseJob {
     fn heap_size(&self) -> usize {
         self.target.key.len()
     }
+}
+
+/// A lease must be gone when its turn ends, or its holder could not take it again.
+fn lease_for(turn: Duration) -> Duration {
+    turn.saturating_sub(ROUNDING)
 }
 
 /// The name of a lease for `key`. In a cluster it has a hash tag that puts it in the key's slot.
@@ -262,7 +267,7 @@ impl Stampede {
         let lease = lease_key(key, suffix, mode);
         let before = batch.answers();
         let length = match job.question {
-            Question::Acquire(length) | Question::Claim(length) => Some(length),
+            Question::Acquire(turn) | Question::Claim(turn) => Some(lease_for(turn)),
             Question::Elect => Some(CHECK_LEASE),
             _ => None,
         };
@@ -287,7 +292,7 @@ impl Stampede {
 
     fn tell_flight(self: &Arc<Self>, flight: &Arc<Flight>, question: Question, answers: &Answers) {
         let event = match question {
-            Question::Acquire(length) => {
+            Question::Acquire(turn) => {
                 let (is_won, exists) = (answers.is_won(), answers.exists(1));
                 flight.rule.count(match (exists, is_won) {
                     (true, _) => Event::LeaseNeedless,
@@ -295,7 +300,7 @@ impl Stampede {
                     (false, false) => Event::LeaseLost,
                 });
                 if is_won {
-                    flight.lease_won(Expiry::new(length, answers.asked, answers.now));
+                    flight.lease_won(Expiry::new(lease_for(turn), answers.asked, answers.now));
                 }
                 FlightEvent::Report { exists, lease: if is_won { Lease::Ours } else { Lease::Theirs } }
             }

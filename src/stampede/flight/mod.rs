@@ -22,7 +22,7 @@ pub use table::{Flights, Reader};
 pub use timing::Familiarity;
 
 use super::Stampede;
-use super::lease::{Asker, Expiry, Question, ROUNDING};
+use super::lease::{Asker, Expiry, Question};
 use super::waits::count_imagined;
 use crate::base::clock::Moment;
 use crate::base::context::{KeyId, UpstreamKey};
@@ -208,8 +208,7 @@ impl Stampede {
         told.iter().for_each(|waiter| waiter.announce(&flight.rule, now));
         flight.changed.notify_one();
         let question = match action {
-            // The lease must be gone when the turn ends, or its holder could not take it again.
-            Some(Action::Acquire(turn)) => Some(Question::Acquire(turn.saturating_sub(ROUNDING))),
+            Some(Action::Acquire(turn)) => Some(Question::Acquire(turn)),
             Some(Action::Look { at_lease: true }) => Some(Question::KeyAndLease),
             Some(Action::Look { at_lease: false }) => Some(Question::Key),
             Some(Action::Elect) => Some(Question::Elect),

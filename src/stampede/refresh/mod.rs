@@ -19,7 +19,7 @@ use std::time::Duration;
 pub use refill::Refill;
 
 use super::Stampede;
-use super::lease::{Asker, Expiry, Question, ROUNDING};
+use super::lease::{Asker, Expiry, Question};
 use crate::base::clock::Moment;
 use crate::base::context::{ClientContext, Key, KeyId, UpstreamKey};
 use crate::config::Keep;
@@ -131,8 +131,7 @@ impl Stampede {
                         self.cool_offs.begin(candidate.id, now);
                         expiry.latest
                     }
-                    // The lease must be gone by the next try.
-                    _ => return self.ask(Asker::Refresh(candidate.clone()), Question::Claim(turn - ROUNDING), now),
+                    _ => return self.ask(Asker::Refresh(candidate.clone()), Question::Claim(turn), now),
                 }
             }
         };
