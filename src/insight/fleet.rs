@@ -41,9 +41,7 @@ pub fn suggestions(surveys: Vec<Survey>) -> String {
     let observed = surveys.iter().map(|survey| survey.observed).max().unwrap_or_default();
     let sidecars = surveys.len();
     let (covered, open): (Vec<_>, Vec<_>) = surveys.into_iter().map(|survey| (survey.covered, survey.open)).unzip();
-    let merged = |patterns: Vec<Vec<Pattern>>| -> Vec<Pattern> {
-        Patterns::of_fleet(patterns.concat()).iter_mut().map(|pattern| pattern.clone()).collect()
-    };
+    let merged = |patterns: Vec<Vec<Pattern>>| Patterns::of_fleet(patterns.concat()).to_vec();
     let (covered, open) = (merged(covered), merged(open));
     let evidence = Evidence { patterns: &[&covered[..], &open].concat(), observed, sidecars };
     let mut rules: Vec<_> = open.iter().filter_map(|pattern| suggest(pattern, &evidence).ok()).collect();

@@ -157,8 +157,8 @@ impl Insight {
     }
 
     pub fn report(&self, rules: &RuleSet, now: Moment) -> Report {
-        let mut digest = self.digest.lock();
-        let patterns = digest.patterns.iter_mut().map(|pattern| pattern.clone()).collect();
+        let digest = self.digest.lock();
+        let patterns = digest.patterns.to_vec();
         let stampedes = Vec::from(digest.stampedes.clone());
         drop(digest);
         Report::new(patterns, &stampedes, rules, now)
@@ -166,7 +166,7 @@ impl Insight {
 
     /// The patterns as they are, to be judged with those of other sidecars.
     pub fn survey(&self, rules: &RuleSet, now: Moment) -> Survey {
-        Survey::new(self.digest.lock().patterns.iter_mut().map(|pattern| pattern.clone()).collect(), rules, now)
+        Survey::new(self.digest.lock().patterns.to_vec(), rules, now)
     }
 
     pub fn examples(&self) -> Vec<Example> {
@@ -174,8 +174,7 @@ impl Insight {
             db: pattern.db,
             key: pattern.example.clone(),
             is_read: pattern.usage.reads > 0.0,
-            is_lock: matches!(pattern.usage.behaviour(), Behaviour::Lock | Behaviour::Counter)
-                && report::is_sure(pattern),
+            is_lock: matches!(pattern.usage.behaviour(), Behaviour::Lock | Behaviour::Counter),
         };
         self.digest.lock().patterns.iter_mut().map(example).collect()
     }

@@ -120,6 +120,10 @@ impl Patterns {
         self.table.get_mut(&id)
     }
 
+    pub fn to_vec(&self) -> Vec<Pattern> {
+        self.table.values().cloned().collect()
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Pattern> {
         self.table.values_mut()
     }

@@ -108,21 +108,13 @@ impl PatternReport {
     }
 }
 
-/// Whether its kind rests on more than a stray command or two.
-pub(super) fn is_sure(pattern: &Pattern) -> bool {
-    let usage = &pattern.usage;
-    match usage.behaviour() {
-        Behaviour::State | Behaviour::Counter | Behaviour::Lock => {
-            usage.has_lasting_hazard() || usage.has_enough_loads()
-        }
-        _ => true,
-    }
-}
-
 /// A warning, if a live rule renews keys of this pattern and should not.
 pub(super) fn misuse(pattern: &Pattern, rules: &RuleSet) -> Option<String> {
     let behaviour = Some(pattern.behaviour()).filter(|behaviour| behaviour.forbids_renewal())?;
-    let rule = rules.find(Some(pattern.db), &pattern.example).filter(|_| is_sure(pattern))?;
+    if behaviour == Behaviour::State && !pattern.usage.has_lasting_hazard() {
+        return None;
+    }
+    let rule = rules.find(Some(pattern.db), &pattern.example)?;
     let is_renewed =
         !rule.config.dry_run && rule.config.max_keep != Keep::Never && pattern.usage.reads > pattern.usage.misses;
     is_renewed.then(|| {

@@ -214,7 +214,7 @@ mod tests {
             patterns.get(id).into_iter().for_each(|pattern| pattern.usage.record(finding, 1.0, now));
         }
         patterns.tidy(now);
-        let all: Vec<_> = patterns.iter_mut().map(|pattern| pattern.clone()).collect();
+        let all = patterns.to_vec();
         let evidence = Evidence { patterns: &all, observed: Duration::from_hours(1), sidecars: 1 };
         let toml = String::from_iter(all.iter().filter_map(|pattern| Some(suggest(pattern, &evidence).ok()?.toml)));
         assert!(toml.lines().filter(|line| line.starts_with("max_keep")).all(|line| line.contains("\"0s\"")));
